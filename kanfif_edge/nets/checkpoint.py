@@ -1,0 +1,101 @@
+"""Checkpoint files, of any family, as networks with their tasks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from kanfif_edge.errors import InputError
+from kanfif_edge.files.atomic import atomic_file
+from kanfif_edge.files.hashes import file_sha256
+from kanfif_edge.files.settings import Settings, validate
+from kanfif_edge.nets.kanfif.restore import is_kanfif, restore_kanfif
+from kanfif_edge.nets.state import load_exactly, read_checkpoint, state_of
+from kanfif_edge.tasks import TaskRecord
+from kanfif_edge.tasks.base import Task
+from kanfif_edge.tasks.cyclone.ranges import Ranges
+from kanfif_edge.tasks.cyclone.task import CycloneTask
+
+FORMAT_VERSION = 1
+_RECORD_KEY = "kanfif_edge"
+
+
+class Record(Settings):
+    """What our checkpoints hold beyond the authors' keys."""
+
+    format_version: int = FORMAT_VERSION
+    task: TaskRecord
+    network: dict[str, Any]  # the family's configuration
+    synthetic: bool
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """A network in eval mode that maps its task's graph inputs, in order, to its graph outputs."""
+
+    module: nn.Module
+    task: Task
+    source_sha256: str
+    synthetic: bool = False
+
+
+def save_checkpoint(path: Path, module: nn.Module, record: Record, **trainer_state: Any) -> None:
+    """Writes the authors' format plus `record`. `trainer_state` must load with weights_only=True."""
+    content = {"model_state_dict": module.state_dict(), _RECORD_KEY: record.model_dump(mode="json")}
+    with atomic_file(path) as draft, draft.open("wb") as stream:
+        torch.save({**trainer_state, **content}, stream)
+
+
+def read_record(checkpoint: Mapping[str, Any], origin: object) -> Record | None:
+    content = checkpoint.get(_RECORD_KEY)
+    if content is None:
+        return None
+    version = content.get("format_version") if isinstance(content, Mapping) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(f"{origin} has format version {version}. Upgrade kanfif-edge.")
+    return validate(Record, content, origin)
+
+
+def load_trained(path: Path, ranges: Ranges | None = None, prefix: str | None = None) -> TrainedModel:
+    """`ranges` are a KAN-FIF's, and `prefix` selects a KAN stack inside a larger state dict."""
+    checkpoint = read_checkpoint(path)
+    state, record = state_of(checkpoint, path), read_record(checkpoint, path)
+    task = record.task.restore() if record else None
+    module: nn.Module
+    if prefix is None and is_kanfif(state):
+        module, task = restore_kanfif(state, path), _cyclone_task(path, task, ranges)
+    elif ranges is not None:
+        raise InputError(f"{path} is not a KAN-FIF, so scaling ranges do not apply. Leave them out.")
+    elif prefix is None and record and task:
+        from kanfif_edge.nets.tornado import build_tornado_net
+
+        module = build_tornado_net(record.network, task)
+        load_exactly(module, state, path)
+    else:
+        from kanfif_edge.nets.libraries.stacks import restore_stack
+
+        module, task = restore_stack(state, path, prefix)
+    return TrainedModel(module.eval(), task, file_sha256(path), bool(record and record.synthetic))
+
+
+def _cyclone_task(path: Path, recorded: Task | None, ranges: Ranges | None) -> Task:
+    if isinstance(recorded, CycloneTask):
+        known = recorded.ranges.model_dump(exclude_none=True)
+        given = ranges.model_dump(exclude_none=True) if ranges else {}
+        differing = [name for name in given if known.get(name, given[name]) != given[name]]
+        if differing:
+            raise InputError(
+                f"{path} records the ranges that it was trained with, and those given differ in "
+                f"{', '.join(differing)}. Leave out --ranges and --ranges-from."
+            )
+        return CycloneTask(validate(Ranges, {**given, **known}, path))
+    if ranges is None:
+        raise InputError(
+            f"{path} does not record the ranges that scaled its inputs, and wrong ones give wrong winds. "
+            "If the authors' trainer made it, use --ranges-from TRAINING_FOLDER; if you know the ranges, "
+            "--ranges FILE; to match the authors' board script, --ranges published."
+        )
+    return CycloneTask(ranges)

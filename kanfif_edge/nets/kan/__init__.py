@@ -1,0 +1,1 @@
+"""KAN layers in the forms that the compiler lowers."""

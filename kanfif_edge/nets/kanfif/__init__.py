@@ -1,0 +1,1 @@
+"""KAN-FIF, with the authors' keys."""

@@ -1,0 +1,86 @@
+"""Reads tensors from users' checkpoint files, without running any code in them."""
+
+import pickle
+import re
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from kanfif_edge.errors import InputError
+
+_STATE_KEYS = ("model_state_dict", "state_dict", "model")
+_WRAPPERS = re.compile(r"^(?:module\.)+|(?<![^.])_orig_mod\.(?:module\.)*")  # DataParallel, torch.compile
+
+
+def read_checkpoint(path: Path) -> Mapping[str, Any]:
+    """Whatever dictionary a torch or safetensors file holds."""
+    try:
+        with path.open("rb") as stream:
+            is_safetensors = stream.read(9)[8:] == b"{"
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Name a checkpoint file.") from None
+    try:
+        if is_safetensors:
+            return safetensors.torch.load_file(path)
+        with warnings.catch_warnings(), path.open("rb") as stream:
+            warnings.simplefilter("ignore")
+            content = torch.load(stream, map_location="cpu", weights_only=True)
+    except Exception as error:  # a damaged file can make the unpickler raise nearly anything
+        code = isinstance(error, pickle.UnpicklingError) and re.search(r"GLOBAL (\S+)", str(error))
+        if code:
+            raise InputError(
+                f"{path} holds pickled code ({code[1]}), which is never run. "
+                "Save the weights alone with torch.save(model.state_dict(), FILE)."
+            ) from None
+        raise InputError(
+            f"{path} is cut short, damaged or not a torch or safetensors checkpoint. Copy or save it again."
+        ) from error
+    if not isinstance(content, Mapping):
+        raise InputError(f"{path} holds a {type(content).__name__}. Save a state dict instead.")
+    return content
+
+
+def state_of(checkpoint: Mapping[str, Any], origin: object) -> dict[str, Tensor]:
+    """The model's tensors, without wrappers' prefixes, and with floats as float32."""
+    state = next(
+        (checkpoint[key] for key in _STATE_KEYS if isinstance(checkpoint.get(key), Mapping)), checkpoint
+    )
+    tensors = {key: value for key, value in state.items() if isinstance(value, Tensor)}
+    if not tensors:
+        raise InputError(
+            f"{origin} holds no weights, only {list(state)[:8]}. Save the model's state dict."
+        )
+    plain: dict[str, Tensor] = {}
+    for key, tensor in tensors.items():
+        name = _WRAPPERS.sub("", str(key))
+        if name in plain:
+            raise InputError(f"{origin} holds {name} twice, under different prefixes. Keep one.")
+        plain[name] = tensor.detach().float() if tensor.is_floating_point() else tensor
+    return plain
+
+
+def load_exactly(module: nn.Module, state: Mapping[str, Tensor], origin: object) -> None:
+    """Loads `state`, or names each tensor that is missing, surplus, misshapen or unusable."""
+    wanted = module.state_dict()
+    faults = [f"{key} is missing" for key in wanted if key not in state]
+    for key, tensor in state.items():
+        if key not in wanted:
+            faults.append(f"{key} is surplus")
+        elif tensor.shape != wanted[key].shape:
+            faults.append(f"{key} has shape {tuple(tensor.shape)}, not {tuple(wanted[key].shape)}")
+        elif tensor.is_floating_point() != wanted[key].is_floating_point():
+            faults.append(f"{key} has dtype {tensor.dtype}, not {wanted[key].dtype}")
+        elif not tensor.isfinite().all():
+            faults.append(f"{key} holds NaN or infinite values")
+    if faults:
+        more = f"; and {len(faults) - 12} more" if len(faults) > 12 else ""
+        raise InputError(
+            f"{origin} is not a whole model: {'; '.join(faults[:12])}{more}. "
+            "Use an unedited checkpoint, saved while training was healthy."
+        )
+    module.load_state_dict(state)

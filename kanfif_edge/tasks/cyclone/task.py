@@ -1,0 +1,82 @@
+"""The cyclone task: `track` and `image` in, `wind_kt` and `rmw_nmi` out."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Mapping, Sequence
+
+import numpy as np
+
+from kanfif_edge.files.settings import validate
+from kanfif_edge.tasks.base import Arrays, Flags, Prediction, Scan, Task, Tolerance
+from kanfif_edge.tasks.cyclone.layout import IMAGE_SHAPE, TRACK_FEATURES, TRACK_SHAPE
+from kanfif_edge.tasks.cyclone.ranges import Ranges
+from kanfif_edge.tasks.cyclone.scaling import Scaler
+from kanfif_edge.tasks.cyclone.windows import scan_windows
+
+
+class CycloneTask(Task):
+    name = "cyclone"
+    served_name = "kanfif"
+    key_columns = ("storm", "time")
+
+    def __init__(self, ranges: Ranges) -> None:
+        self.ranges = ranges
+        self.inputs = {"track": TRACK_SHAPE, "image": IMAGE_SHAPE}
+        self.outputs = {"wind_kt": (), "rmw_nmi": ()}
+        # The authors' names and order, so that the .om drops into their board script.
+        self.graph_inputs = {"seq_input": TRACK_SHAPE, "img_input": IMAGE_SHAPE}
+        self.graph_outputs = {"wind": (), "rmw": ()}
+        self._scaler = Scaler(ranges)
+        self._decoding = [
+            (output, np.float32(span.min), np.float32(span.max - span.min), f"{label}_out_of_range")
+            for output, label, span in zip(self.outputs, self.graph_outputs, (ranges.wind, ranges.RMW))
+        ]
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> CycloneTask:
+        return cls(validate(Ranges, settings.get("ranges"), "the stored ranges"))
+
+    def settings(self) -> dict[str, Any]:
+        return {"ranges": self.ranges.model_dump(mode="json")}
+
+    def encode(self, inputs: Mapping[str, Any]) -> tuple[list[np.ndarray], Flags]:
+        track, image = self.checked(inputs)
+        flags: Flags = [()] * len(track)
+        return [self._scaler.track(track, flags), self._scaler.image(image, flags)], flags
+
+    def decode(self, outputs: Sequence[np.ndarray], flags: Flags) -> Prediction:
+        result = Prediction({}, list(flags))
+        for (name, low, width, flag), scaled in zip(self._decoding, outputs):
+            result[name] = scaled * width + low
+            for sample, value in enumerate(scaled.tolist()):
+                if not 0 <= value <= 1:
+                    result.flags[sample] += (flag,)
+        return result
+
+    def tolerance(self, reference: Mapping[str, np.ndarray]) -> Tolerance:
+        return Tolerance(fp32=dict.fromkeys(self.outputs, 0.005), fp16=dict.fromkeys(self.outputs, 0.5))
+
+    def example_inputs(self, count: int, seed: int) -> Arrays:
+        from kanfif_edge.tasks.cyclone.vortex import SYNTHETIC_KELVIN, draw_bands
+
+        rng = np.random.default_rng(seed)
+        strength = rng.permutation(np.linspace(0.02, 0.98, count))
+        latest = rng.uniform(0.05, 0.95, (count, len(TRACK_FEATURES)))
+        latest[:, -2:] = np.stack([strength, 1 - strength], axis=1)
+        drift = rng.normal(0, 0.01, (count, 1, len(TRACK_FEATURES))) * np.array([[2], [1], [0]])
+        spans = [getattr(self.ranges, feature) for feature in TRACK_FEATURES]
+        low, high = np.array([(span.min, span.max) for span in spans]).T
+        track = low + np.clip(latest[:, None] + drift, 0, 1) * (high - low)
+        track[..., 3] = track[..., 3].round()
+        coldest, warmest = np.array(SYNTHETIC_KELVIN * 2).T[..., None, None]
+        image = np.empty((count, *IMAGE_SHAPE), np.float32)
+        for frame, level in zip(image, strength):
+            wind, rmw = 20 + 145 * level, rng.uniform(6, 90 - 70 * level)
+            kelvin = np.concatenate([draw_bands(wind, rmw, rng) for _ in range(2)])
+            # Multiples of 1/1000 compress well in a bundle's reference, and are not exact in FP16.
+            frame[...] = ((kelvin - coldest) / (warmest - coldest)).round(3)
+        return {"track": track.astype(np.float32), "image": image}
+
+    def scan(self, path: Path) -> Scan:
+        return scan_windows(path)

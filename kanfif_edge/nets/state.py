@@ -52,9 +52,7 @@ def state_of(checkpoint: Mapping[str, Any], origin: object) -> dict[str, Tensor]
     )
     tensors = {key: value for key, value in state.items() if isinstance(value, Tensor)}
     if not tensors:
-        raise InputError(
-            f"{origin} holds no weights, only {list(state)[:8]}. Save the model's state dict."
-        )
+        raise InputError(f"{origin} holds no weights, only {list(state)[:8]}. Save the model's state dict.")
     plain: dict[str, Tensor] = {}
     for key, tensor in tensors.items():
         name = _WRAPPERS.sub("", str(key))

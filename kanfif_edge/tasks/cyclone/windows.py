@@ -6,7 +6,7 @@ from collections import defaultdict
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
-from typing import Iterator, Sequence
+from typing import Any, Iterator, Sequence
 
 import numpy as np
 
@@ -50,6 +50,15 @@ def scan_windows(path: Path) -> Scan:
         return Scan(1, iter(entries))
     names = data_files(path, SUFFIXES)
     return Scan(len(names), _entries(path, names))
+
+
+def chosen_ranges(ranges: Any, ranges_from: Any) -> Ranges | None:
+    """What the options --ranges and --ranges-from ask for."""
+    if ranges is not None and ranges_from is not None:
+        raise InputError("--ranges and --ranges-from both give the ranges. Use one of them.")
+    if ranges_from is not None:
+        return ranges_of_folder(Path(ranges_from))
+    return None if ranges is None else read_ranges(ranges)
 
 
 def ranges_of_folder(folder: Path) -> Ranges:

@@ -1,0 +1,1 @@
+"""Ascend chips and Huawei's tools for them."""

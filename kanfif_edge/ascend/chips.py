@@ -1,0 +1,65 @@
+"""The chip profiles and the operator table in atc/."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Dict, List, Optional, Tuple
+
+from typing_extensions import Literal
+
+from kanfif_edge.errors import InputError
+from kanfif_edge.files.settings import Settings, read_toml
+from kanfif_edge.files.shipped import CHIPS
+
+Verdict = Literal["rejected", "ai_cpu"]
+
+
+class Chip(Settings):
+    soc: str
+    family: str
+    product: str
+    ai_cores: int
+    clock_mhz: int
+    l2_mib: int
+
+
+class Limit(Settings):
+    quantity: str
+    max: int
+    verdict: Verdict
+
+
+class Operator(Settings):
+    opsets: Tuple[int, int] = (8, 18)
+    fp32: Optional[List[str]] = None
+    ai_cpu: List[str] = []
+    limits: List[Limit] = []
+
+    def runs_in_fp32(self, chip: Chip) -> bool:
+        return self.fp32 is None or chip.family in self.fp32
+
+
+class OperatorTable(Settings):
+    max_rank: int
+    operators: Dict[str, Operator]
+
+
+@lru_cache(maxsize=None)
+def all_chips() -> tuple[Chip, ...]:
+    return tuple(read_toml(path, Chip) for path in sorted(CHIPS.glob("Ascend*.toml")))
+
+
+def find_chip(soc: str) -> Chip:
+    """Takes the name as ATC spells it, or as `npu-smi info` prints it."""
+    for chip in all_chips():
+        if chip.soc.lower() in (soc.lower(), f"ascend{soc.lower()}"):
+            return chip
+    known = ", ".join(chip.soc for chip in all_chips())
+    raise InputError(
+        f"There is no profile for the chip {soc!r}. Use one of {known}; `doctor` names a board's."
+    )
+
+
+@lru_cache(maxsize=None)
+def operator_table() -> OperatorTable:
+    return read_toml(CHIPS / "operators.toml", OperatorTable)

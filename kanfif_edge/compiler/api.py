@@ -1,0 +1,90 @@
+"""`kanfif_edge.convert`."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from kanfif_edge.ascend.chips import find_chip
+from kanfif_edge.bundle.folder import Bundle, check_replaceable
+from kanfif_edge.compiler.check_inputs import check_inputs
+from kanfif_edge.compiler.compile import compile_bundle
+from kanfif_edge.compiler.options import Options
+from kanfif_edge.errors import CheckError, InputError, KanfifError
+from kanfif_edge.files.settings import validate
+from kanfif_edge.nets.checkpoint import TrainedModel, load_trained
+from kanfif_edge.tasks.cyclone.task import CycloneTask
+from kanfif_edge.tasks.cyclone.windows import chosen_ranges
+
+StrPath = str | os.PathLike[str]
+
+
+def convert(
+    source: StrPath | nn.Module,
+    out: StrPath,
+    *,
+    ranges: StrPath | Mapping[str, Any] | None = None,
+    ranges_from: StrPath | None = None,
+    example_inputs: Mapping[str, Any] | None = None,
+    prefix: str | None = None,
+    data: StrPath | None = None,
+    soc: str | None = None,
+    batch: int = 1,
+    temporal: str = "unroll",
+    pooling: str = "matmul",
+    tolerance: float | None = None,
+    allow_fp32: bool | None = None,
+) -> Bundle:
+    """Converts a checkpoint file, or a module with its `example_inputs`, into the bundle folder `out`.
+
+    The other arguments are the options of `kanfif-edge convert`. Raises CheckError, and writes nothing,
+    unless the graphs are proved equal to the original.
+    """
+    out, data = Path(out), None if data is None else Path(data)
+    soc = None if soc is None else find_chip(soc).soc
+    chosen = {"soc": soc, "batch": batch, "temporal": temporal, "pooling": pooling, "tolerance": tolerance}
+    options = validate(Options, chosen, "convert")
+    check_replaceable(out)
+    if isinstance(source, nn.Module):
+        if ranges is not None or ranges_from is not None or prefix is not None:
+            raise InputError("ranges, ranges_from and prefix apply to checkpoint files. Leave them out.")
+        from kanfif_edge.nets.libraries.modules import adopt_module
+
+        trained = adopt_module(source, example_inputs)
+    else:
+        trained = load_trained(Path(source), chosen_ranges(ranges, ranges_from), prefix)
+    is_cyclone = isinstance(trained.task, CycloneTask)
+    if not is_cyclone and (temporal, pooling) != ("unroll", "matmul"):
+        raise InputError("--temporal and --pooling apply only to KAN-FIF. Leave them out.")
+    # A KAN-FIF that FP16 cannot hold has wrong ranges or broken weights, which FP32 would only hide.
+    options = options.model_copy(update={"allow_fp32": not is_cyclone if allow_fp32 is None else allow_fp32})
+
+    approximation = None
+    if temporal == "flatten":
+        from kanfif_edge.training.distill import flatten_temporal
+
+        trained, approximation = flatten_temporal(trained, data)
+    bundle = compile_bundle(trained, _inputs(trained, data, example_inputs), out, options, approximation)
+    if soc:
+        _build(bundle, soc)
+    return bundle
+
+
+def _inputs(trained: TrainedModel, data: Path | None, examples: Mapping[str, Any] | None) -> Any:
+    if examples is None or data is not None:
+        return check_inputs(trained.task, data)
+    return dict(zip(trained.task.inputs, trained.task.checked(examples)))
+
+
+def _build(bundle: Bundle, soc: str) -> None:
+    from kanfif_edge.ascend.atc import build_om
+
+    try:
+        build_om(bundle, soc)
+    except KanfifError as error:
+        raise CheckError(
+            f"{error}\nThe bundle in {bundle.path} is complete but for its .om. "
+            f"Add that with: kanfif-edge build {bundle.path} --soc {soc}"
+        ) from error

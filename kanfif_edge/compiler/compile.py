@@ -1,0 +1,144 @@
+"""Compiles a trained model, proves the result, and only then publishes it."""
+
+import logging
+import math
+from importlib.metadata import version
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from kanfif_edge.ascend.chips import Chip, all_chips, find_chip
+from kanfif_edge.bundle.folder import CPU_GRAPH, NPU_GRAPH, NPU_GRAPH_FP32, Bundle, publish
+from kanfif_edge.bundle.manifest import Error, Manifest, Tensor
+from kanfif_edge.bundle.reference import Reference
+from kanfif_edge.compiler.check_inputs import stored_samples, thinned
+from kanfif_edge.compiler.export import export
+from kanfif_edge.compiler.lint import lint
+from kanfif_edge.compiler.options import Options
+from kanfif_edge.compiler.passes.opset11 import lower_to_opset11
+from kanfif_edge.compiler.passes.static import pin_batch
+from kanfif_edge.compiler.passes.subnormals import lift_subnormal_weights
+from kanfif_edge.compiler.precision import keep_fewest_in_fp32
+from kanfif_edge.compiler.proof import Agreements, Fp16Trial, Prover, describe_miss
+from kanfif_edge.compiler.rewrites import rewrite
+from kanfif_edge.errors import CheckError
+from kanfif_edge.nets.checkpoint import TrainedModel
+from kanfif_edge.nets.reference import record_reference
+from kanfif_edge.runtime.onnx_runner import OnnxRunner, open_session
+from kanfif_edge.tasks.base import Arrays, Task, Tolerance
+
+log = logging.getLogger(__name__)
+
+_TOOLS = ("kanfif-edge", "torch", "onnx", "onnx-ir", "onnxscript", "onnxruntime", "numpy")
+_CACHE_BYTES = 1 << 20
+
+
+def compile_bundle(
+    trained: TrainedModel,
+    inputs: Arrays,
+    path: Path,
+    options: Options,
+    approximation: dict[str, Error] | None = None,
+) -> Bundle:
+    """`inputs` are those to prove it on. `approximation` is an inexact step's error, to be recorded."""
+    task = trained.task
+    chips = [find_chip(options.soc)] if options.soc else list(all_chips())
+    reference = record_reference(trained, inputs)
+    prover = Prover(task, reference)
+    tolerance = _tolerance(task, reference, options.tolerance)
+
+    cpu_graph = exported = export(rewrite(trained.module), task, prover.feeds)
+    if options.pooling != "matmul":
+        exported = export(rewrite(trained.module, options.pooling), task, prover.feeds)
+    fp32_graph = lift_subnormal_weights(lower_to_opset11(pin_batch(exported, options.batch)))
+    _require_clean_lint(fp32_graph, chips)
+
+    cpu_batch = _cpu_batch(fp32_graph, options.batch)
+    cpu_bytes = _serialise(cpu_graph)
+    on_cpu = prover.measure(OnnxRunner(open_session(cpu_bytes, 1), "cpu", cpu_batch, False), tolerance.fp32)
+    trial = Fp16Trial(prover, fp32_graph, tolerance.fp16)
+    if not trial.passed and not options.allow_fp32:
+        raise CheckError(
+            f"{trial.fault()}. No bundle was written. "
+            "Check the ranges and the weights, raise --tolerance, or use --allow-fp32."
+        )
+    if describe_miss(on_cpu):
+        raise CheckError(
+            f"The FP32 graph differs from the unconverted model: {describe_miss(on_cpu)}. No bundle was "
+            "written. Check that the model is deterministic and treats each sample on its own."
+        )
+    refused: dict[str, str] = {}
+    if not trial.passed:
+        trial, refused = keep_fewest_in_fp32(trial, all_chips())
+
+    manifest = Manifest(
+        task=task.record(),
+        inputs=[
+            Tensor(name=name, shape=(options.batch, *shape)) for name, shape in task.graph_inputs.items()
+        ],
+        outputs=[
+            Tensor(name=name, shape=(options.batch, *shape)) for name, shape in task.graph_outputs.items()
+        ],
+        cpu_batch=cpu_batch,
+        options=options.model_dump(),
+        source_sha256=trained.source_sha256,
+        synthetic=trained.synthetic,
+        tools={tool: version(tool) for tool in _TOOLS},
+        reference_device=reference.origin.device,
+        tolerance=tolerance,
+        checks={device: errors_of(each) for device, each in {"cpu": on_cpu, **trial.agreements}.items()},
+        approximation=approximation,
+        keep_fp32=list(trial.keep_fp32),
+        refused_chips=refused,
+    )
+    graphs = {
+        CPU_GRAPH: cpu_bytes,
+        NPU_GRAPH: _serialise(trial.graph),
+        NPU_GRAPH_FP32: _serialise(fp32_graph),
+    }
+    most = stored_samples(task)
+    known = Reference(thinned(reference.inputs, most), thinned(reference.outputs, most), reference.origin)
+    for reason in refused.values():
+        log.warning("%s Use --device cpu, or convert with a larger --tolerance.", reason)
+    return publish(path, manifest, graphs, known)
+
+
+def errors_of(agreements: Agreements) -> dict[str, Error]:
+    largest = 3e38  # JSON has no infinity
+    return {
+        name: Error(max=min(each.max, largest), mean=min(each.mean, largest))
+        for name, each in agreements.items()
+    }
+
+
+def _tolerance(task: Task, reference: Reference, asked: float | None) -> Tolerance:
+    default = task.tolerance(reference.outputs)
+    if asked is None:
+        return default
+    fp32 = {name: min(allowed, asked) for name, allowed in default.fp32.items()}
+    return Tolerance(fp32=fp32, fp16=dict.fromkeys(default.fp16, asked))
+
+
+def _require_clean_lint(graph: ir.Model, chips: list[Chip]) -> None:
+    for chip in chips:
+        findings = lint(graph, chip)
+        rejected = [str(finding) for finding in findings if finding.verdict == "rejected"]
+        if rejected:
+            raise CheckError("\n  ".join([f"The {chip.soc} cannot run this graph:", *rejected[:10]]))
+        for finding in findings:
+            log.warning("On the %s, %s", chip.soc, finding)
+
+
+def _cpu_batch(graph: ir.Model, batch: int) -> int:
+    """As many samples as keep the largest tensor in a core's cache."""
+    shapes = [value.shape for node in graph.graph for value in node.outputs if value.shape is not None]
+    largest = 4 * max(math.prod(shape.numpy()) for shape in shapes) // batch
+    return max(1, _CACHE_BYTES // max(largest, 1))
+
+
+def _serialise(model: ir.Model) -> bytes:
+    proto = ir.to_proto(model)
+    proto.producer_name, proto.producer_version = "kanfif-edge", version("kanfif-edge")
+    onnx.checker.check_model(proto)
+    return proto.SerializeToString(deterministic=True)

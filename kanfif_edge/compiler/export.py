@@ -1,0 +1,113 @@
+"""A rewritten module as an FP32 ONNX graph, named after its layers and free of local paths."""
+
+import ast
+import logging
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import onnx_ir as ir
+import torch
+from onnx_ir.passes import common as passes
+from torch import nn
+
+from kanfif_edge.errors import InputError, KanfifError
+from kanfif_edge.tasks.base import Task
+
+# The newest that onnxruntime 1.14.1, the last release for Python 3.7, loads.
+OPSET = 18
+IR_VERSION = 8
+BATCH_AXIS = "batch"
+
+
+def export(module: nn.Module, task: Task, feeds: Sequence[np.ndarray]) -> ir.Model:
+    """The graph takes any number of samples."""
+    # torch.export takes an example of size 0 or 1 for a constant.
+    examples = tuple(torch.from_numpy(feed[[0, -1]]) for feed in feeds)
+    batch = torch.export.Dim(BATCH_AXIS)
+    shapes = torch.export.ShapesCollection()
+    for example in examples:
+        shapes[example] = {0: batch}
+    with _quietly(), _naming_the_failing_layer(module):
+        program = torch.export.export(module, examples, dynamic_shapes=shapes, strict=False)
+        exported = torch.onnx.export(
+            program,
+            input_names=list(task.graph_inputs),
+            output_names=list(task.graph_outputs),
+            opset_version=OPSET,
+            verbose=False,
+        )
+    assert exported is not None
+    model = exported.model
+    model.ir_version = IR_VERSION
+    declared = [*task.graph_inputs.values(), *task.graph_outputs.values()]
+    for value, shape in zip([*model.graph.inputs, *model.graph.outputs], declared):
+        value.shape = ir.Shape([BATCH_AXIS, *shape])
+    _name_after_layers(model.graph)
+    passes.ClearMetadataAndDocStringPass()(model)
+    for value in [*model.graph.inputs, *model.graph.initializers.values()]:
+        value.metadata_props.clear()
+    return model
+
+
+def _name_after_layers(graph: ir.Graph) -> None:
+    """Names such as `decoder.features/Clip_0` let a message say where in the model a node is."""
+    counts: Counter[str] = Counter()
+    layer = "model"
+    for node in graph:
+        scopes = node.metadata_props.get("pkg.torch.onnx.name_scopes")
+        if scopes:  # a node that the optimiser made belongs with the one before it
+            layer = re.sub(r"[^\w.]", "_", ["", *ast.literal_eval(scopes)][-2], flags=re.ASCII) or "model"
+        stem = f"{layer}/{node.op_type}"
+        node.name = f"{stem}_{counts[stem]}"
+        counts[stem] += 1
+        for index, value in enumerate(node.outputs):
+            value.metadata_props.clear()
+            if not value.is_graph_output():
+                value.name = f"{node.name}_out{index or ''}"
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter reports on its own internals, which users can do nothing about."""
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+@contextmanager
+def _naming_the_failing_layer(module: nn.Module) -> Iterator[None]:
+    running: list[str] = []
+
+    def leave(*_: object) -> None:
+        running.pop()
+
+    hooks = []
+    for name, layer in module.named_modules():
+        hooks.append(layer.register_forward_pre_hook(lambda *_, name=name: running.append(name)))
+        hooks.append(layer.register_forward_hook(leave))
+    try:
+        yield
+    except Exception as error:  # users' code, and the exporter, can raise anything
+        cause: BaseException = error
+        while cause.__cause__ and not isinstance(cause, KanfifError):
+            cause = cause.__cause__
+        # An operator with no ONNX form fails after tracing; the exporter then quotes the layers around it.
+        quoted = re.findall(r"'L__self__[^']*': \('([^']+)'", str(error.__cause__))
+        name = next(filter(None, [*running[::-1], *quoted[::-1]]), "")
+        where = f"The layer {name}" if name else "The model"
+        reason = str(cause).strip().partition("\n")[0][:300].rstrip(".")
+        raise InputError(
+            f"{where} cannot be lowered to a static graph: {reason}. Replace it with layers whose work "
+            "does not depend on the data or on the number of samples."
+        ) from error
+    finally:
+        for hook in hooks:
+            hook.remove()

@@ -1,0 +1,186 @@
+"""Lowers a static opset-18 graph to opset 11, which every CANN release parses, in the forms that suit ATC."""
+
+from collections.abc import Callable
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from kanfif_edge.compiler.passes.editing import Emitter, attribute, constant_of, redirect, tidy
+from kanfif_edge.errors import CheckError
+
+OPSET = 11
+
+# Attributes that came after opset 11, with the values at which they change nothing.
+_NEUTRAL = {"allowzero": (0, 1), "training_mode": (0,), "noop_with_empty_axes": (0,), "reduction": ("none",)}
+
+
+def lower_to_opset11(model: ir.Model) -> ir.Model:
+    model = model.clone()
+    for node in list(model.graph):
+        for name, neutral in _NEUTRAL.items():
+            if attribute(node, name) in neutral:
+                del node.attributes[name]
+        lowering = _LOWERINGS.get(node.op_type)
+        replacement = lowering(node, Emitter(node)) if lowering else None
+        if replacement is not None:
+            redirect(node.outputs[0], replacement, node.outputs[0].uses())
+            model.graph.remove(node, safe=True)
+    for node in model.graph:
+        _require_opset11(node)
+    model.opset_imports.clear()
+    model.opset_imports[""] = OPSET
+    return tidy(model)
+
+
+def _require_opset11(node: ir.Node) -> None:
+    if onnx.defs.has(node.op_type, OPSET, node.domain):
+        schema = onnx.defs.get_schema(node.op_type, OPSET, node.domain)
+        if set(node.attributes) <= set(schema.attributes) and len(node.inputs) <= schema.max_input:
+            return
+    raise CheckError(
+        f"{node.name}: this {node.op_type} has no form in ONNX opset {OPSET}, which ATC is given. "
+        "Replace that layer with one built from operators in atc/operators.toml."
+    )
+
+
+def _shape(value: ir.Value | None) -> tuple[int, ...]:
+    assert value is not None and value.shape is not None
+    return value.shape.numpy()
+
+
+def _axes_as_attribute(node: ir.Node, emit: Emitter) -> None:
+    axes = constant_of(node.inputs[1]) if len(node.inputs) > 1 else None
+    if axes is not None:
+        rank = len(_shape(node.outputs[0] if node.op_type == "Unsqueeze" else node.inputs[0]))
+        node.attributes.add(ir.AttrInt64s("axes", sorted(int(axis) % rank for axis in axes.flat)))
+        node.resize_inputs(1)
+
+
+def _axis_from_front(node: ir.Node, emit: Emitter) -> int:
+    axis = attribute(node, "axis", 0) % len(_shape(node.inputs[0]))
+    node.attributes.add(ir.AttrInt64("axis", axis))
+    return axis
+
+
+def _concat(node: ir.Node, emit: Emitter) -> ir.Value | None:
+    axis = _axis_from_front(node, emit)
+    if len(node.inputs) <= 63:
+        return None
+    groups = [node.inputs[start : start + 63] for start in range(0, len(node.inputs), 63)]
+    return emit("Concat", *(emit("Concat", *group, axis=axis) for group in groups), axis=axis)
+
+
+def _split(node: ir.Node, emit: Emitter) -> None:
+    axis = _axis_from_front(node, emit)
+    node.attributes.pop("num_outputs", None)
+    node.attributes.add(ir.AttrInt64s("split", [_shape(part)[axis] for part in node.outputs]))
+    node.resize_inputs(1)
+
+
+def _gather(node: ir.Node, emit: Emitter) -> None:
+    size, indices = _shape(node.inputs[0])[_axis_from_front(node, emit)], constant_of(node.inputs[1])
+    if indices is not None:  # the AI Core takes no negative index
+        node.replace_input_with(1, emit.constant(np.asarray(indices % size)))
+
+
+def _reshape(node: ir.Node, emit: Emitter) -> None:
+    node.replace_input_with(1, emit.constant(np.array(_shape(node.outputs[0]), np.int64)))
+
+
+def _softmax(node: ir.Node, emit: Emitter) -> ir.Value:
+    """Opset 11's flattens from its axis onward, so only the last axis means the same."""
+    order = list(range(len(_shape(node.inputs[0]))))
+    axis, last = attribute(node, "axis", -1) % len(order), len(order) - 1
+    if axis == last:
+        return emit(node.op_type, node.inputs[0], axis=last)
+    order[axis], order[last] = last, axis
+    moved = emit("Transpose", node.inputs[0], perm=order)
+    return emit("Transpose", emit(node.op_type, moved, axis=last), perm=order)
+
+
+def _gemm(node: ir.Node, emit: Emitter) -> ir.Value:
+    """Older CANN releases do not take Gemm's bias or its factors."""
+
+    def operand(value: ir.Value | None, transposed: int, factor: float) -> ir.Value | None:
+        array = constant_of(value)
+        if array is not None and (transposed or factor != 1):
+            return emit.constant(np.asarray((array.T if transposed else array) * np.float32(factor)))
+        value = emit("Transpose", value, perm=[1, 0]) if transposed else value
+        return value if factor == 1 else emit("Mul", value, factor)
+
+    left = operand(node.inputs[0], attribute(node, "transA", 0), 1)
+    right = operand(node.inputs[1], attribute(node, "transB", 0), attribute(node, "alpha", 1))
+    product = emit("MatMul", left, right)
+    if len(node.inputs) < 3 or node.inputs[2] is None:
+        return product
+    return emit("Add", product, operand(node.inputs[2], 0, attribute(node, "beta", 1)))
+
+
+def _layer_norm(node: ir.Node, emit: Emitter) -> ir.Value:
+    x, scale, *bias = node.inputs
+    rank = len(_shape(x))
+    axes = list(range(attribute(node, "axis", -1) % rank, rank))
+    centred = emit("Sub", x, emit("ReduceMean", x, axes=axes))
+    variance = emit("ReduceMean", emit("Mul", centred, centred), axes=axes)
+    deviation = emit("Sqrt", emit("Add", variance, attribute(node, "epsilon", 1e-5)))
+    scaled = emit("Mul", emit("Div", centred, deviation), scale)
+    return emit("Add", scaled, bias[0]) if bias and bias[0] is not None else scaled
+
+
+def _batch_norm(node: ir.Node, emit: Emitter) -> ir.Value | None:
+    """The chip's kernel needs four axes and FP32 parameters; a scale and a shift need neither."""
+    scale, bias, mean, variance = map(constant_of, node.inputs[1:])
+    if scale is None or bias is None or mean is None or variance is None:
+        return None
+    shape = (-1, *[1] * (len(_shape(node.inputs[0])) - 2))
+    factor = (scale / np.sqrt(variance + np.float32(attribute(node, "epsilon", 1e-5)))).reshape(shape)
+    return emit(
+        "Add", emit("Mul", node.inputs[0], factor), bias.reshape(shape) - mean.reshape(shape) * factor
+    )
+
+
+def _power(node: ir.Node, emit: Emitter) -> ir.Value | None:
+    """The chip computes Pow through a logarithm, which loses precision."""
+    base, exponent = node.inputs[0], constant_of(node.inputs[1])
+    if exponent is None or exponent.size != 1:
+        return None
+    power = float(exponent.item())
+    if power not in range(2, 9):
+        return emit("Sqrt", base) if power == 0.5 else emit("Pow", base, power)
+    result = emit("Mul", base, base)
+    for _ in range(int(power) - 2):
+        result = emit("Mul", result, base)
+    return result
+
+
+def _average_pool(node: ir.Node, emit: Emitter) -> None:
+    if not any(attribute(node, "pads", ())):  # then it means nothing, and older CANN releases refuse it
+        node.attributes.pop("count_include_pad", None)
+
+
+def _hard_swish(node: ir.Node, emit: Emitter) -> ir.Value:
+    return emit("Mul", node.inputs[0], emit("HardSigmoid", node.inputs[0], alpha=1 / 6, beta=0.5))
+
+
+def _mish(node: ir.Node, emit: Emitter) -> ir.Value:
+    return emit("Mul", node.inputs[0], emit("Tanh", emit("Softplus", node.inputs[0])))
+
+
+_REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "LogSumExp", "SumSquare")
+_LOWERINGS: dict[str, Callable[[ir.Node, Emitter], ir.Value | None]] = {
+    **dict.fromkeys(["Squeeze", "Unsqueeze", *(f"Reduce{kind}" for kind in _REDUCTIONS)], _axes_as_attribute),
+    "AveragePool": _average_pool,
+    "BatchNormalization": _batch_norm,
+    "Concat": _concat,
+    "Gather": _gather,
+    "Gemm": _gemm,
+    "HardSwish": _hard_swish,
+    "LayerNormalization": _layer_norm,
+    "LogSoftmax": _softmax,
+    "Mish": _mish,
+    "Pow": _power,
+    "Reshape": _reshape,
+    "Softmax": _softmax,
+    "Split": _split,
+}

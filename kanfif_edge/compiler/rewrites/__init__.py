@@ -1,0 +1,35 @@
+"""Replaces layers by equal ones that need no loop, branch or comparison."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+from torch import nn
+
+from kanfif_edge.compiler.rewrites.kanfif.network import DeployedKanFif
+from kanfif_edge.compiler.rewrites.kanfif.rings import Pooling
+from kanfif_edge.compiler.rewrites.recurrent import Unrolled
+from kanfif_edge.compiler.rewrites.spline import lower_spline
+from kanfif_edge.nets.kan.spline import SplineLayer
+from kanfif_edge.nets.kanfif.network import KanFif
+
+
+def rewrite(module: nn.Module, pooling: Pooling = "matmul") -> nn.Module:
+    """A module with the same function. `module` is left as it is."""
+    rules: dict[type, Callable[[Any], nn.Module]] = {
+        KanFif: lambda network: DeployedKanFif(network, pooling),
+        SplineLayer: lower_spline,
+        nn.LSTM: Unrolled,
+        nn.GRU: Unrolled,
+    }
+
+    def visit(layer: nn.Module) -> nn.Module:
+        # Exact types only: a subclass may compute something else.
+        if type(layer) in rules:
+            layer = rules[type(layer)](layer)
+        for name, child in list(layer._modules.items()):
+            if child is not None:
+                layer.add_module(name, visit(child))
+        return layer
+
+    return visit(copy.deepcopy(module).eval().requires_grad_(False)).eval().requires_grad_(False)

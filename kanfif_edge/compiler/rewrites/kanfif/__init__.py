@@ -1,0 +1,1 @@
+"""The rewrites that are particular to KAN-FIF."""

@@ -1,0 +1,61 @@
+"""Both tasks' attention as one, with no transposes."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from kanfif_edge.compiler.rewrites.parallel import Separate, parallel
+from kanfif_edge.compiler.rewrites.spline import LoweredSpline, Product
+from kanfif_edge.nets.kanfif.config import HEADS
+from kanfif_edge.nets.kanfif.network import RingAttention
+from kanfif_edge.nets.kanfif.rings import RINGS
+
+
+class JointAttention(nn.Module):
+    """The rings (N, 39, 4) to each task's attended values, concatenated.
+
+    Queries and values are linear in the same features of a ring. The keys are constants, so they fold
+    into the queries' weights. The mean over queries, and the weighted sum, move ahead of the values'.
+    """
+
+    def __init__(self, tasks: Sequence[RingAttention]) -> None:
+        super().__init__()
+        self.heads = len(tasks) * HEADS
+        self.features, weight, bias = _features_and_weights([task.qv_layer for task in tasks])
+        keys = torch.cat([task.k_layer(task.roi_grid) for task in tasks], 1).double()
+        keys = keys.unflatten(1, (self.heads, -1))
+        affine = torch.cat([weight, bias[None]]).double().unflatten(1, (len(tasks), 2, HEADS, -1))
+        queries, values = (part.flatten(1, 2) for part in affine.unbind(2))
+        scores = torch.einsum("fhd,khd->fhk", queries, keys / math.sqrt(keys.shape[-1])).flatten(1)
+        biased = bool(bias.any())
+        self.scores = Product(scores[:-1], scores[-1] if biased else None)
+        # Attention sums to one, so the values' bias passes through it unchanged.
+        self.values = Product(
+            torch.block_diag(*values[:-1].unbind(1)), values[-1].flatten() if biased else None
+        )
+
+    def forward(self, rings: Tensor) -> Tensor:
+        features = self.features(rings)
+        attention = self.scores(features).reshape(-1, RINGS, self.heads, RINGS).softmax(-1).mean(1)
+        return self.values((attention @ features).reshape(-1, self.heads * features.shape[-1]))
+
+
+def _features_and_weights(layers: list[nn.Module]) -> tuple[nn.Module, Tensor, Tensor]:
+    """The layers' concatenated outputs as `features(ring) @ weight + bias`."""
+    whole_ring = [[range(4)]] * len(layers)
+    joined = parallel(layers, whole_ring)
+    if isinstance(joined, LoweredSpline):
+        return joined.features, joined.product.weight, torch.zeros(joined.product.weight.shape[1])
+    parts = [_split(layer) for layer in layers]
+    features, weights, biases = zip(*parts)
+    return Separate(features, whole_ring), torch.block_diag(*weights), torch.cat(biases)
+
+
+def _split(layer: nn.Module) -> tuple[nn.Module, Tensor, Tensor]:
+    if not isinstance(layer, nn.Sequential):
+        return _features_and_weights([layer])
+    *hidden, last = layer
+    assert isinstance(last, nn.Linear)
+    return nn.Sequential(*hidden), last.weight.T, last.bias

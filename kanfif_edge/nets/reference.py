@@ -1,0 +1,45 @@
+"""Runs an unconverted model, to record what a conversion must reproduce."""
+
+import copy
+from importlib.metadata import version
+
+import numpy as np
+import torch
+
+from kanfif_edge.bundle.reference import Origin, Reference
+from kanfif_edge.errors import InputError
+from kanfif_edge.nets.checkpoint import TrainedModel
+from kanfif_edge.tasks.base import Arrays
+
+_BATCH_BYTES = 16 << 20
+
+
+def record_reference(trained: TrainedModel, inputs: Arrays, device: str = "cpu") -> Reference:
+    feeds, flags = trained.task.encode(inputs)
+    on_cuda = torch.device(device).type == "cuda"
+    module = copy.deepcopy(trained.module).to(device) if on_cuda else trained.module
+    batch = max(1, _BATCH_BYTES // sum(feed[0].nbytes for feed in feeds))
+    parts = []
+    with torch.no_grad():
+        for start in range(0, len(flags), batch):
+            result = module(*(torch.tensor(feed[start : start + batch], device=device) for feed in feeds))
+            parts.append(
+                [output.cpu().numpy() for output in ((result,) if torch.is_tensor(result) else result)]
+            )
+    outputs = dict(trained.task.decode([np.concatenate(each) for each in zip(*parts)], flags))
+    for name, output in outputs.items():
+        if not np.isfinite(output).all():
+            raise InputError(
+                f"The unconverted model gives NaN or infinite {name} on the check inputs. "
+                "Give inputs that it is defined on with --data, or use a healthy checkpoint."
+            )
+    versions = {name: version(name) for name in ("kanfif-edge", "torch", "numpy")}
+    if on_cuda:
+        versions.update(cuda=str(torch.version.cuda), cudnn=str(torch.backends.cudnn.version()))
+    origin = Origin(
+        device=f"cuda ({torch.cuda.get_device_name(device)})" if on_cuda else "cpu",
+        versions=versions,
+        tf32=(torch.backends.cudnn.allow_tf32 or torch.backends.cuda.matmul.allow_tf32) if on_cuda else None,
+        source_sha256=trained.source_sha256,
+    )
+    return Reference(inputs, outputs, origin)

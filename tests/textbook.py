@@ -71,7 +71,7 @@ class Fourier(nn.Module):
         x = self.before(self.expand(x).reshape(n, -1, 2, 2)).relu()
         x = torch.fft.rfft2(x.reshape(n, 2, 2, -1), dim=(1, 2), norm="ortho").real.reshape(n, -1, 2, 2)
         x = math.prod(gate(x).relu() for gate in self.gates)
-        x = self.mix(x.reshape(n, -1, 4).mT).mT.relu()
+        x = self.mix(x.reshape(n, -1, 4).transpose(1, 2)).transpose(1, 2).relu()
         x = functional.softshrink(x.reshape(n, 2, 2, -1), 0.01)
         x = torch.fft.irfft2(torch.complex(x, torch.zeros_like(x)), s=(2, 2), dim=(1, 2), norm="ortho")
         return self.compress(self.after(x.reshape(n, -1, 2, 2)).flatten(1))
@@ -87,8 +87,8 @@ class Attention(nn.Module):
     def forward(self, rings, past):
         queries, values = self.content(rings).chunk(2, -1)
         keys = self.keys(self.positions).unsqueeze(0)
-        q, k, v = (each.unflatten(-1, (4, -1)).transpose(1, 2) for each in (queries, keys, values))
-        attended = (q @ k.mT / math.sqrt(q.shape[-1])).softmax(-1) @ v
+        q, k, v = (each.reshape(*each.shape[:2], 4, -1).transpose(1, 2) for each in (queries, keys, values))
+        attended = (q @ k.transpose(2, 3) * q.shape[-1] ** -0.5).softmax(-1) @ v
         return self.proj(torch.cat([attended.transpose(1, 2).flatten(2).mean(1), past], 1))
 
 

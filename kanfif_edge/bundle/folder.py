@@ -7,17 +7,20 @@ import shutil
 from pathlib import Path
 from typing import Mapping
 
+from kanfif_edge.bundle.curves import Curve, Curves
 from kanfif_edge.bundle.manifest import Manifest, content_hash, read_manifest, write_manifest
 from kanfif_edge.bundle.reference import Reference, read_reference, write_reference
 from kanfif_edge.errors import BundleError, InputError
 from kanfif_edge.files.atomic import atomic_file, atomic_folder
 from kanfif_edge.files.hashes import file_sha256
+from kanfif_edge.files.settings import read_json
 
 MANIFEST = "manifest.json"
 NPU_GRAPH = "model.onnx"
 NPU_GRAPH_FP32 = "model.fp32.onnx"  # for ATC to lower itself; a board has no onnx with which to make it
 CPU_GRAPH = "model.cpu.onnx"
 REFERENCE = "reference.npz"
+CURVES = "curves.json"
 
 
 def om_name(soc: str) -> str:
@@ -58,6 +61,9 @@ class Bundle:
     def reference(self) -> Reference:
         return read_reference(self.path / REFERENCE)
 
+    def curves(self) -> list[Curve]:
+        return read_json(self.path / CURVES, Curves).curves
+
     def add_file(self, source: Path, name: str) -> None:
         """Copies a file in. The bundle is valid at every step, even when it held that name before."""
         self.manifest = read_manifest(self.path / MANIFEST)
@@ -83,7 +89,11 @@ def check_replaceable(path: Path) -> None:
     try:
         ours = {MANIFEST, *read_manifest(path / MANIFEST).files}
     except BundleError:
-        ours = {MANIFEST, NPU_GRAPH, NPU_GRAPH_FP32, CPU_GRAPH, REFERENCE} if CPU_GRAPH in names else set()
+        ours = (
+            {MANIFEST, NPU_GRAPH, NPU_GRAPH_FP32, CPU_GRAPH, REFERENCE, CURVES}
+            if CPU_GRAPH in names
+            else set()
+        )
     foreign = sorted(name for name in names - ours if not (name.startswith("atc.") and name.endswith(".log")))
     if foreign:
         raise InputError(
@@ -92,12 +102,12 @@ def check_replaceable(path: Path) -> None:
         )
 
 
-def publish(path: Path, manifest: Manifest, graphs: Mapping[str, bytes], reference: Reference) -> Bundle:
+def publish(path: Path, manifest: Manifest, contents: Mapping[str, bytes], reference: Reference) -> Bundle:
     check_replaceable(path)
     path = path.resolve()
     with atomic_folder(path) as draft:
-        for name, graph in graphs.items():
-            (draft / name).write_bytes(graph)
+        for name, content in contents.items():
+            (draft / name).write_bytes(content)
         write_reference(reference, draft / REFERENCE)
         files = {entry.name: file_sha256(entry) for entry in sorted(draft.iterdir())}
         write_manifest(manifest.model_copy(update={"files": files}), draft / MANIFEST)

@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from kanfif_edge.ascend.chips import Chip, all_chips, find_chip
-from kanfif_edge.bundle.folder import CPU_GRAPH, NPU_GRAPH, NPU_GRAPH_FP32, Bundle, publish
+from kanfif_edge.bundle.folder import CPU_GRAPH, CURVES, NPU_GRAPH, NPU_GRAPH_FP32, Bundle, publish
 from kanfif_edge.bundle.manifest import Error, Manifest, Tensor
 from kanfif_edge.bundle.reference import Reference
 from kanfif_edge.compiler.check_inputs import stored_samples, thinned
@@ -24,6 +24,7 @@ from kanfif_edge.compiler.proof import Agreements, Fp16Trial, Prover, describe_m
 from kanfif_edge.compiler.rewrites import rewrite
 from kanfif_edge.errors import CheckError
 from kanfif_edge.nets.checkpoint import TrainedModel
+from kanfif_edge.nets.kan.curves import largest_curves
 from kanfif_edge.nets.reference import record_reference
 from kanfif_edge.runtime.onnx_runner import OnnxRunner, open_session
 from kanfif_edge.tasks.base import Arrays, Task, Tolerance
@@ -92,16 +93,17 @@ def compile_bundle(
         keep_fp32=list(trial.keep_fp32),
         refused_chips=refused,
     )
-    graphs = {
+    contents = {
         CPU_GRAPH: cpu_bytes,
         NPU_GRAPH: _serialise(trial.graph),
         NPU_GRAPH_FP32: _serialise(fp32_graph),
     }
+    contents[CURVES] = largest_curves(trained.module).model_dump_json().encode()
     most = stored_samples(task)
     known = Reference(thinned(reference.inputs, most), thinned(reference.outputs, most), reference.origin)
     for reason in refused.values():
         log.warning("%s Use --device cpu, or convert with a larger --tolerance.", reason)
-    return publish(path, manifest, graphs, known)
+    return publish(path, manifest, contents, known)
 
 
 def errors_of(agreements: Agreements) -> dict[str, Error]:
@@ -131,10 +133,10 @@ def _require_clean_lint(graph: ir.Model, chips: list[Chip]) -> None:
 
 
 def _cpu_batch(graph: ir.Model, batch: int) -> int:
-    """As many samples as keep the largest tensor in a core's cache."""
+    """As many samples as keep the largest tensor in a core's cache, or a few to share the weights."""
     shapes = [value.shape for node in graph.graph for value in node.outputs if value.shape is not None]
     largest = 4 * max(math.prod(shape.numpy()) for shape in shapes) // batch
-    return max(1, _CACHE_BYTES // max(largest, 1))
+    return max(1, _CACHE_BYTES // largest, min(4, 4 * _CACHE_BYTES // largest))
 
 
 def _serialise(model: ir.Model) -> bytes:

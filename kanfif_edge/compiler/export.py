@@ -32,7 +32,9 @@ def export(module: nn.Module, task: Task, feeds: Sequence[np.ndarray]) -> ir.Mod
     for example in examples:
         shapes[example] = {0: batch}
     with _quietly(), _naming_the_failing_layer(module):
-        program = torch.export.export(module, examples, dynamic_shapes=shapes, strict=False)
+        program = torch.export.export(
+            module, examples, dynamic_shapes=shapes.dynamic_shapes(module, examples), strict=False
+        )
         exported = torch.onnx.export(
             program,
             input_names=list(task.graph_inputs),

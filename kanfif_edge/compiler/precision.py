@@ -13,7 +13,7 @@ _WEIGHT_BUDGET = 300_000_000
 
 def keep_fewest_in_fp32(failed: Fp16Trial, chips: Sequence[Chip]) -> tuple[Fp16Trial, dict[str, str]]:
     """The trial to ship, and why each chip that cannot run it cannot."""
-    refused = {}
+    refused: dict[str, str] = {}
     for chip in sorted(chips, key=lambda chip: len(_widest(failed, chip).keep_fp32)):
         widest = _widest(failed, chip)
         if widest.passed:

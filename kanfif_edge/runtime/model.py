@@ -19,6 +19,20 @@ class Model:
         self._runner = runner
 
     def predict(self, **inputs: Any) -> Prediction:
+        if any(
+            isinstance(value, np.ndarray) and value.ndim and len(value) > self._runner.batch
+            for value in inputs.values()
+        ):
+            arrays = dict(zip(self.task.inputs, self.task.checked(inputs)))
+            size = self._runner.batch
+            parts = [
+                self.predict(**{name: array[start : start + size] for name, array in arrays.items()})
+                for start in range(0, len(next(iter(arrays.values()))), size)
+            ]
+            return Prediction(
+                {name: np.concatenate([part[name] for part in parts]) for name in parts[0]},
+                [flags for part in parts for flags in part.flags],
+            )
         feeds, flags = self.task.encode(inputs)
         if not flags:
             empty = [np.empty((0, *shape), np.float32) for shape in self.task.graph_outputs.values()]

@@ -142,15 +142,22 @@ def require_finite(name: str, array: np.ndarray) -> None:
         )
 
 
-def data_files(folder: Path, suffixes: tuple[str, ...]) -> list[str]:
-    """The names in `folder` that end in `suffixes`, less hidden ones such as macOS's `._` files."""
+def data_files(folder: Path, suffixes: tuple[str, ...], descend: bool = True) -> list[str]:
+    """The names in `folder` that end in `suffixes` or, if it has none, the paths of those below it."""
+    names = _listed(folder, suffixes, depth=3 if descend else 0)
+    if not names:
+        raise InputError(f"{folder} holds no {' or '.join(suffixes)} files. Name the folder that does.")
+    return names
+
+
+def _listed(folder: Path, suffixes: tuple[str, ...], depth: int) -> list[str]:
     try:
-        entries = os.listdir(folder)  # noqa: PTH208 - names alone take a tenth of the memory
+        # Names take a tenth of the memory of paths. Hidden files include macOS's `._` twins.
+        visible = [name for name in os.listdir(folder) if not name.startswith(".")]  # noqa: PTH208
     except OSError as error:
         raise InputError(f"Cannot read {folder}: {error.strerror}. Check the path.") from None
-    names = [name for name in entries if name.lower().endswith(suffixes) and not name.startswith(".")]
-    if not names:
-        inner = sorted(name for name in entries if not name.startswith(".") and (folder / name).is_dir())
-        remedy = f"Name one of its folders: {', '.join(inner[:8])}" if inner else "Check the path"
-        raise InputError(f"{folder} holds no {' or '.join(suffixes)} files. {remedy}.")
-    return names
+    names = [name for name in visible if name.lower().endswith(suffixes)]
+    if names or not depth:
+        return names
+    inner = [name for name in visible if (folder / name).is_dir()]
+    return [f"{name}/{below}" for name in inner for below in _listed(folder / name, suffixes, depth - 1)]

@@ -5,7 +5,15 @@ from collections.abc import Collection
 import numpy as np
 import onnx_ir as ir
 
-from kanfif_edge.compiler.passes.editing import Emitter, add_constant, attribute, constant_of, redirect, retype, tidy
+from kanfif_edge.compiler.passes.editing import (
+    Emitter,
+    add_constant,
+    attribute,
+    constant_of,
+    redirect,
+    retype,
+    tidy,
+)
 
 FP32, FP16 = ir.DataType.FLOAT, ir.DataType.FLOAT16
 LARGEST = float(np.finfo(np.float16).max)

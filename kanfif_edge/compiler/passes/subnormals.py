@@ -6,7 +6,7 @@ import onnx_ir as ir
 from kanfif_edge.compiler.passes.editing import Emitter, constant_of, redirect, tidy
 from kanfif_edge.compiler.passes.fp16 import SMALLEST_NORMAL
 
-_HARMLESS_SHARE = 2.0**-9  # of the weights' norm; a few times what rounding them to FP16 loses
+_HARMLESS_SHARE = 2.0**-10  # of the weights' norm: FP16's own precision
 _MOST_LIFT = 12
 
 
@@ -21,8 +21,8 @@ def lift_subnormal_weights(model: ir.Model) -> ir.Model:
         size = np.abs(constants[0])
         if np.linalg.norm(size[size < SMALLEST_NORMAL]) <= _HARMLESS_SHARE * np.linalg.norm(size):
             continue
-        # No weight passes 1, so the lifted product is no likelier to overflow than an ordinary layer's.
-        lift = min(_MOST_LIFT, int(-np.log2(max(np.abs(array).max() for array in constants))))
+        # No weight passes 4, so the lifted product is hardly likelier to overflow than an ordinary layer's.
+        lift = min(_MOST_LIFT, int(2 - np.log2(max(np.abs(array).max() for array in constants))))
         if lift > 0:
             emit, product = Emitter(node, after=True, tag="lift_"), node.outputs[0]
             for index, array in enumerate(constants, 1):

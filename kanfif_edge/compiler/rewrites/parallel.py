@@ -20,9 +20,11 @@ def spans(*widths: int) -> list[range]:
     return [range(end - width, end) for width, end in zip(widths, accumulate(widths))]
 
 
-def _select(x: Tensor, columns: Columns) -> Tensor:
-    parts = [x[..., span.start : span.stop] for span in columns]
-    return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+def _select(x: Tensor, columns: Sequence[Columns]) -> Sequence[Tensor]:
+    widths = [sum(map(len, read)) for read in columns]
+    if sum(widths) == x.shape[-1] and [list(read) for read in columns] == [[span] for span in spans(*widths)]:
+        return x.split(widths, -1)
+    return [torch.cat([x[..., span.start : span.stop] for span in read], -1) for read in columns]
 
 
 class Separate(nn.Module):
@@ -31,7 +33,8 @@ class Separate(nn.Module):
         self.layers, self.columns = nn.ModuleList(layers), columns
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.cat([layer(_select(x, read)) for layer, read in zip(self.layers, self.columns)], -1)
+        outputs = [layer(part) for layer, part in zip(self.layers, _select(x, self.columns))]
+        return torch.cat([output.reshape(-1, *x.shape[1:-1], output.shape[-1]) for output in outputs], -1)
 
 
 class SharedFeatures(nn.Module):
@@ -39,12 +42,13 @@ class SharedFeatures(nn.Module):
         self, features: SplineFeatures, weights: Sequence[Tensor], columns: Sequence[Columns]
     ) -> None:
         super().__init__()
-        self.features = features
-        products = [nn.Sequential(nn.Flatten(-2), Product(weight.flatten(0, 1))) for weight in weights]
-        self.products = Separate(products, columns)
+        self.features, self.columns = features, columns
+        self.products = nn.ModuleList(Product(weight.flatten(0, 1)) for weight in weights)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.products(self.features.rows_of(x))
+        parts = _select(self.features.rows_of(x), self.columns)
+        flat = [part.reshape(-1, *x.shape[1:-1], part.shape[1:].numel()) for part in parts]
+        return torch.cat([product(part) for product, part in zip(self.products, flat)], -1)
 
 
 def parallel(layers: Sequence[nn.Module], columns: Sequence[Columns]) -> nn.Module:

@@ -10,7 +10,7 @@ from kanfif_edge.errors import InputError
 
 MAX_STEPS = 64
 
-State = tuple[Tensor, ...]  # (hidden, cell) for an LSTM, (hidden,) for a GRU
+State = tuple[Tensor, ...]  # (hidden, cell) for an LSTM, (hidden,) for a GRU; each (N, 1, width)
 
 
 class _Direction(nn.Module):
@@ -34,8 +34,7 @@ class _Direction(nn.Module):
         self.projection = nn.Identity() if projection is None else Product(projection.T)
 
     def forward(self, x: Tensor, state: State | None, backwards: bool) -> tuple[list[Tensor], State]:
-        gates = self.inward.weight.shape[1]
-        steps = self.inward(x).reshape(-1, x.shape[1] * gates).split(gates, 1)
+        steps = self.inward(x).split(1, 1)
         outputs = []
         for step in reversed(steps) if backwards else steps:
             state = self._lstm_step(step, state) if self.is_lstm else self._gru_step(step, state)
@@ -46,8 +45,8 @@ class _Direction(nn.Module):
     def _lstm_step(self, step: Tensor, state: State | None) -> State:
         if state is not None:
             step = step + self.recurrent(state[0])
-        gates, candidate = step.split([3 * self.size, self.size], 1)
-        write, keep, read = gates.sigmoid().split(self.size, 1)
+        gates, candidate = step.split([3 * self.size, self.size], -1)
+        write, keep, read = gates.sigmoid().split(self.size, -1)
         cell = write * candidate.tanh() if state is None else write * candidate.tanh() + keep * state[1]
         return self.projection(read * cell.tanh()), cell
 
@@ -56,7 +55,7 @@ class _Direction(nn.Module):
         assert memory is not None
         sizes = [2 * self.size, self.size]
         (gates, candidate), (memory_gates, recalled) = step.split(sizes, -1), memory.split(sizes, -1)
-        reset, keep = (gates + memory_gates).sigmoid().split(self.size, 1)
+        reset, keep = (gates + memory_gates).sigmoid().split(self.size, -1)
         candidate = (candidate + reset * recalled).tanh()
         return (candidate + keep * (-candidate if state is None else state[0] - candidate),)
 
@@ -90,17 +89,17 @@ class Unrolled(nn.Module):
             sequences = []
             for way in self.ways:
                 index = len(finals)
-                state = None if hx is None else tuple(part[index] for part in initial)
+                state = None if hx is None else tuple(part[index].unsqueeze(1) for part in initial)
                 outputs, state = self.directions[index](x, state, bool(way))
-                sequences.append(torch.cat(outputs, 1).reshape(-1, len(outputs), outputs[0].shape[1]))
+                sequences.append(torch.cat(outputs, 1))
                 finals.append(state)
             x = torch.cat(sequences, -1)
-        final = tuple(torch.stack(parts) for parts in zip(*finals))
+        final = tuple(torch.stack([part.squeeze(1) for part in parts]) for parts in zip(*finals))
         return x if self.batch_first else x.transpose(0, 1), final if self.is_lstm else final[0]
 
 
 class LastHidden(nn.Module):
-    """The last output of a one-layer, batch-first network that starts from zero."""
+    """The last output, (N, 1, width), of a one-layer, batch-first network that starts from zero."""
 
     def __init__(self, network: nn.RNNBase) -> None:
         super().__init__()

@@ -10,6 +10,7 @@ from kanfif_edge.nets.kan.spline import SplineLayer
 
 # Broadcasting along so few features is slow, so a matrix product repeats them instead.
 _NARROW = 8
+_TILE = 16  # both the chip and onnxruntime pad a product's outputs to this many
 
 
 class Product(nn.Module):
@@ -32,7 +33,7 @@ def _constant(tensor: Tensor | None) -> Tensor | None:
 
 
 class SplineFeatures(nn.Module):
-    """(..., I) to (..., rows, I): values that any layer on these knots is linear in.
+    """(N, ..., I) to (N, ..., rows * I): values that any layer on these knots is linear in.
 
     For few `outputs` the rows are the ramps' powers and the activation. For many, the powers are first
     mixed into the basis functions, which are fewer, so that the layer's weights stay small.
@@ -55,7 +56,7 @@ class SplineFeatures(nn.Module):
         mixing_cost = mix[0].numel() * (self.width if self.width <= _NARROW else 1)
         if ramps.slope is not None:
             mixing_cost *= 4  # a product per feature, and two transposes
-        self.mixed = mixing_cost < (powers - bases) * outputs
+        self.mixed = mixing_cost < (powers - bases) * max(outputs, _TILE)
         self.rows = 1 + (bases if self.mixed else powers)
         scale, start, slope, repeat = ramps.scale, ramps.start, ramps.slope, None
         if self.width <= _NARROW:
@@ -80,19 +81,17 @@ class SplineFeatures(nn.Module):
         return torch.cat([coefficients.permute(2, 0, 1), layer.base_weight.double().T[None]])
 
     def rows_of(self, x: Tensor) -> Tensor:
+        """(N, ..., I) to (N * ..., rows, I)."""
         if self.repeat is not None:
-            return self(x).unflatten(-1, (self.rows, self.width))
-        powers = self._powers(x.unsqueeze(-2), -2)
+            return self(x).reshape(-1, self.rows, self.width)
+        powers = self._powers(x if x.shape[1:] == (1, self.width) else x.reshape(-1, 1, self.width), 1)
         if self.mix is None:
             return powers
         if self.mix.ndim == 2:
             return self.mix @ powers
-        by_feature = powers.reshape(-1, *powers.shape[-2:]).permute(2, 0, 1) @ self.mix
-        rows = by_feature.permute(1, 2, 0)
-        return rows.reshape(-1, *x.shape[1:-1], self.rows, self.width)
+        return (powers.permute(2, 0, 1) @ self.mix).permute(1, 2, 0)
 
     def forward(self, x: Tensor) -> Tensor:
-        """The rows, flattened."""
         if self.repeat is None:
             return self.rows_of(x).reshape(-1, *x.shape[1:-1], self.rows * self.width)
         powers = self._powers(x, -1)

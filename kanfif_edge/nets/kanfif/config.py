@@ -22,7 +22,7 @@ class Widths(Settings):
     fusion: PositiveInt = 64
     scene_hidden: PositiveInt = 256
     scene: PositiveInt = 32
-    attention: int = Field(32, gt=0, multiple_of=HEADS)
+    attention: int = Field(default=32, gt=0, multiple_of=HEADS)
     task: PositiveInt = 32
     key_hidden: PositiveInt = 5  # this and the next two exist only without KAN
     query_hidden: PositiveInt = 8

@@ -13,7 +13,7 @@ from kanfif_edge.nets.kanfif.config import HEADS, KanFifConfig, Widths
 from kanfif_edge.nets.kanfif.network import KanFif
 from kanfif_edge.nets.state import load_exactly
 
-_STAGES = {
+_STAGES: dict[str, tuple[str | tuple[str, ...], str]] = {
     "past": ("shared_lstm.", "mlp"),
     "scene": ("shared_cnn.compress.", "mlp"),
     "attention": (("wind_attention.", "rmw_attention."), "mlp"),

@@ -64,7 +64,7 @@ def chosen_ranges(ranges: Any, ranges_from: Any) -> Ranges | None:
 def ranges_of_folder(folder: Path) -> Ranges:
     """The ranges that the authors' code trains with on this folder."""
     tracks = []
-    for name in data_files(folder, SUFFIXES):
+    for name in data_files(folder, SUFFIXES, descend=False):
         try:
             tracks.append(read_checked(folder / name).track)
         except InputError as error:

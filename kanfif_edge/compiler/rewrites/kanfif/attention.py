@@ -14,11 +14,13 @@ from kanfif_edge.nets.kanfif.rings import RINGS
 
 
 class JointAttention(nn.Module):
-    """The rings (N, 39, 4) to each task's attended values, concatenated.
+    """The rings (N, 39, 4) to each task's attended values, concatenated in one row.
 
     Queries and values are linear in the same features of a ring. The keys are constants, so they fold
     into the queries' weights. The mean over queries, and the weighted sum, move ahead of the values'.
     """
+
+    total: Tensor
 
     def __init__(self, tasks: Sequence[RingAttention]) -> None:
         super().__init__()
@@ -29,6 +31,9 @@ class JointAttention(nn.Module):
         affine = torch.cat([weight, bias[None]]).double().unflatten(1, (len(tasks), 2, HEADS, -1))
         queries, values = (part.flatten(1, 2) for part in affine.unbind(2))
         scores = torch.einsum("fhd,khd->fhk", queries, keys / math.sqrt(keys.shape[-1])).flatten(1)
+        # As a product, the sum over queries is faster on a CPU, and the chip accumulates it in FP32.
+        self.register_buffer("total", torch.ones(1, RINGS))
+        values = torch.cat([values[:-1] / RINGS, values[-1:]])
         biased = bool(bias.any())
         self.scores = Product(scores[:-1], scores[-1] if biased else None)
         # Attention sums to one, so the values' bias passes through it unchanged.
@@ -38,8 +43,11 @@ class JointAttention(nn.Module):
 
     def forward(self, rings: Tensor) -> Tensor:
         features = self.features(rings)
-        attention = self.scores(features).reshape(-1, RINGS, self.heads, RINGS).softmax(-1).mean(1)
-        return self.values((attention @ features).reshape(-1, self.heads * features.shape[-1]))
+        attention = self.scores(features).reshape(-1, RINGS, self.heads, RINGS).softmax(-1)
+        attention = (self.total @ attention.reshape(-1, RINGS, self.heads * RINGS)).reshape(
+            -1, self.heads, RINGS
+        )
+        return self.values((attention @ features).reshape(-1, 1, self.heads * features.shape[-1]))
 
 
 def _features_and_weights(layers: list[nn.Module]) -> tuple[nn.Module, Tensor, Tensor]:

@@ -26,4 +26,4 @@ class FoldedConvBlock(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         maps = self.main_conv(image)
         fused = self.fusion(torch.cat([*(scale(maps).relu() for scale in self.multiscale), maps], 1))
-        return fused.reshape(-1, fused.shape[1:].numel())
+        return fused.reshape(-1, 1, fused.shape[1:].numel())

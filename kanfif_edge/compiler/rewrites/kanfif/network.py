@@ -38,10 +38,13 @@ class DeployedKanFif(nn.Module):
         )
 
     def forward(self, seq_input: Tensor, img_input: Tensor) -> tuple[Tensor, Tensor]:
-        shared = self.extraction(torch.cat([self.shared_lstm(seq_input), self.conv_block(img_input)], 1))
+        # Spline features grow along a middle axis, so keeping one saves an operator in each layer.
+        track = self.shared_lstm(seq_input)
+        track = track if track.ndim == 3 else track.unsqueeze(1)
+        shared = self.extraction(torch.cat([track, self.conv_block(img_input)], 2))
         attended = self.attention(self.rings(img_input))
-        tasks = self.proj(torch.cat([attended, shared[:, : self.widths.past]], 1))
-        wind, rmw = self.decoder(torch.cat([tasks, tasks + self.constraint(tasks), shared], 1)).split(1, 1)
+        tasks = self.proj(torch.cat([attended, shared[..., : self.widths.past]], 2))
+        wind, rmw = self.decoder(torch.cat([tasks, tasks + self.constraint(tasks), shared], 2)).split(1, 2)
         return wind.reshape(-1), rmw.reshape(-1)
 
 

@@ -1,0 +1,1 @@
+"""One training loop, and what each task family plugs into it."""

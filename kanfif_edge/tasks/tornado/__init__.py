@@ -1,0 +1,1 @@
+"""Tornado detection from one frame of dual-polarisation radar, in TorNet's layout."""

@@ -1,0 +1,125 @@
+"""Divides storms between training, validation and test, and reads a folder as those three."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from kanfif_edge.datasets.description import Description, read_description
+from kanfif_edge.tasks.base import Item, Skipped
+from kanfif_edge.tasks.cyclone.observation import SUFFIXES
+from kanfif_edge.tasks.cyclone.windows import NEW_STORM_AFTER, scan_windows
+
+SPLITS = ("train", "val", "test")
+TARGETS = ("wind_kt", "rmw_nmi")
+_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+_PAPERS_FIRST_HELD_OUT_YEAR = 2021
+
+
+class StormKey(NamedTuple):
+    """Names recur, so a storm is its name and its first time."""
+
+    start: datetime
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.start:%Y-%m})"
+
+
+class Splits(NamedTuple):
+    """Labelled windows. Only `train` keeps rotated copies, which carry their suffix in `flags`."""
+
+    train: list[Item]
+    val: list[Item]
+    test: list[Item]
+    skipped: list[Skipped]
+    description: Description | None
+
+
+def time_of(item: Item) -> datetime:
+    return datetime.fromisoformat(item.key[1].rstrip("Z"))
+
+
+def storm_keys(sightings: Sequence[tuple[str, datetime]]) -> list[StormKey]:
+    """The storm that each (name, time) belongs to."""
+    keys: dict[tuple[str, datetime], StormKey] = {}
+    previous = ("", datetime.min)
+    for name, time in sorted(set(sightings)):
+        continues = name == previous[0] and time - previous[1] <= NEW_STORM_AFTER
+        keys[name, time] = keys[previous] if continues else StormKey(time, name)
+        previous = (name, time)
+    return [keys[sighting] for sighting in sightings]
+
+
+def storms_of(items: Sequence[Item]) -> list[StormKey]:
+    return storm_keys([(item.key[0], time_of(item)) for item in items])
+
+
+def assign_splits(storms: Sequence[StormKey]) -> dict[StormKey, str]:
+    """The latest storms go to validation and test in turn, and the others to training."""
+    ordered = sorted(set(storms))
+    trained = _count_trained([storm.start.year for storm in ordered])
+    return {
+        storm: "train" if rank < trained else SPLITS[1 + (rank - trained) % 2]
+        for rank, storm in enumerate(ordered)
+    }
+
+
+def _count_trained(years: list[int]) -> int:
+    """The paper's year if it holds out a fair share; else the new year, or the storm, nearest a quarter."""
+    count = len(years)
+    first_of_year = {year: rank for rank, year in reversed(list(enumerate(years)))}
+    fair = {year: rank for year, rank in first_of_year.items() if max(2, count / 20) <= count - rank <= rank}
+    if _PAPERS_FIRST_HELD_OUT_YEAR in fair:
+        return fair[_PAPERS_FIRST_HELD_OUT_YEAR]
+    by_storm = max(1, count - max(2, round(count / 4)))
+    return min(fair.values(), key=lambda rank: abs(rank - by_storm), default=by_storm)
+
+
+def split_folders(root: Path) -> dict[str, Path]:
+    """The subfolders named for splits that hold anything; none if `root` itself holds samples."""
+    entries = [entry for entry in sorted(root.iterdir()) if entry.name[0] != "."] if root.is_dir() else []
+    if any(entry.name.lower().endswith(SUFFIXES) for entry in entries):
+        return {}
+    named = {_SPELLINGS.get(entry.name.lower(), entry.name.lower()): entry for entry in entries}
+    return {split: named[split] for split in SPLITS if split in named and _holds_files(named[split])}
+
+
+def _holds_files(folder: Path) -> bool:
+    return folder.is_dir() and any(entry.name[0] != "." for entry in folder.iterdir())
+
+
+def labelled_windows(folder: Path) -> tuple[list[Item], list[Skipped]]:
+    """The windows in `folder` that have both targets, and the files that give none."""
+    items, skipped = [], []
+    for entry in scan_windows(folder).entries:
+        if isinstance(entry, Skipped):
+            skipped.append(entry)
+        elif all(entry.labels.get(target, 0) > 0 for target in TARGETS):
+            items.append(entry)
+        else:
+            reason = "It has no true wind or RMW. Give both in its name, as the authors' samples do."
+            skipped.append(Skipped(entry.source, reason))
+    return items, skipped
+
+
+def read_splits(folder: Path) -> Splits:
+    """Takes the splits that `folder` has as subfolders, or divides its storms by `assign_splits`."""
+    description = read_description(folder)
+    folders = split_folders(folder)
+    windows: dict[str, list[Item]] = defaultdict(list)
+    skipped: list[Skipped] = []
+    for split, path in (folders or {"train": folder}).items():
+        windows[split], lost = labelled_windows(path)
+        prefix = f"{path.name}/" if folders else ""
+        skipped += [entry._replace(source=prefix + entry.source) for entry in lost]
+    if "val" not in folders:
+        undivided = windows.pop("train", [])
+        storms = storms_of(undivided)
+        assigned = assign_splits(storms)
+        for item, storm in zip(undivided, storms):
+            split = assigned[storm]
+            windows["val" if split in folders and split == "test" else split].append(item)
+    val, test = ([item for item in windows[split] if not item.flags] for split in SPLITS[1:])
+    return Splits(windows["train"], val, test, skipped, description)

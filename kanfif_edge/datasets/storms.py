@@ -1,0 +1,134 @@
+"""Best tracks, and the 3-hourly observations that they give."""
+
+import math
+import re
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import numpy as np
+
+from kanfif_edge.tasks.cyclone.layout import STEP
+from kanfif_edge.tasks.cyclone.observation import Observation
+from kanfif_edge.tasks.cyclone.windows import NEW_STORM_AFTER
+
+GALE_KT = 34
+_CATEGORY_FLOORS_KT = (GALE_KT, 64, 83, 96, 113, 137)
+_LONGEST_BRIDGE = timedelta(hours=12)
+_NAME_CHARACTERS = 40
+
+
+class Fix(NamedTuple):
+    """One best-track record. A missing number is NaN."""
+
+    time: datetime
+    lat: float
+    lon: float
+    wind_kt: float
+    pressure: float
+    rmw_nmi: float
+    r34_nmi: float
+    tropical: bool = True
+
+
+class Storm(NamedTuple):
+    id: str
+    name: str  # empty if it has none
+    fixes: list[Fix]  # by time, none repeated
+    aliases: tuple[str, ...] = ()  # its ids in other formats
+
+
+class Track(NamedTuple):
+    """A storm's usable observations, and how many 3-hourly times each reason excluded."""
+
+    observations: list[Observation]
+    left_out: Counter[str]
+
+
+def category_of(wind_kt: float) -> int:
+    """Saffir-Simpson, with 0 for a tropical storm and -1 for a depression."""
+    return bisect_right(_CATEGORY_FLOORS_KT, wind_kt) - 1
+
+
+def file_names(storms: Sequence[Storm]) -> list[str]:
+    """A name for each storm that is safe in a file name, and that no storm near it in time shares."""
+    names = [_safe(storm.name) for storm in storms]
+    namesakes = defaultdict(list)
+    for index, storm in enumerate(storms):
+        namesakes[names[index]].append(storm)
+    taken: Counter[str] = Counter()
+    for index, storm in enumerate(storms):
+        name = names[index]
+        if not name or any(other is not storm and _are_near(storm, other) for other in namesakes[name]):
+            name = f"{name or 'UNNAMED'}-{_safe(storm.id)}"
+            taken[name] += 1
+            names[index] = name if taken[name] == 1 else f"{name}-{taken[name]}"
+    return names
+
+
+def _safe(text: str) -> str:
+    return re.sub(r"[\W_]+", "-", text.upper()).strip("-")[:_NAME_CHARACTERS]
+
+
+def _are_near(one: Storm, other: Storm) -> bool:
+    gap = max(one.fixes[0].time, other.fixes[0].time) - min(one.fixes[-1].time, other.fixes[-1].time)
+    return gap <= NEW_STORM_AFTER
+
+
+def three_hourly(fixes: Sequence[Fix]) -> list[Fix]:
+    """Linear in time, the short way round the globe. No value is carried over more than 12 hours."""
+    midnight = fixes[0].time.replace(hour=0, minute=0, second=0)
+    known = np.array([(fix.time - midnight) / STEP for fix in fixes])
+    steps = np.arange(math.ceil(known[0]), math.floor(known[-1]) + 1)
+    columns = np.array([fix[1:] for fix in fixes], float).T
+    columns[1] = np.unwrap(columns[1], period=360)
+    lat, lon, *rest, tropical = (_bridged(steps, known, column) for column in columns)
+    # Of two fixes of different types, a time between them takes the earlier one's.
+    tropical = columns[-1][np.searchsorted(known, steps, side="right") - 1]
+    rows = np.stack([lat, lon.round(6) % 360, *rest], axis=1).tolist()
+    return [
+        Fix._make((midnight + STEP * step, *row, bool(kind)))
+        for step, row, kind in zip(steps.tolist(), rows, tropical)
+    ]
+
+
+def _bridged(steps: np.ndarray, known: np.ndarray, values: np.ndarray) -> np.ndarray:
+    known, values = known[np.isfinite(values)], values[np.isfinite(values)]
+    if not len(known):
+        return np.full(len(steps), np.nan)
+    before = known[np.maximum(np.searchsorted(known, steps, side="right") - 1, 0)]
+    after = known[np.minimum(np.searchsorted(known, steps), len(known) - 1)]
+    between = np.interp(steps, known, values, left=np.nan, right=np.nan)
+    return np.where(after - before <= _LONGEST_BRIDGE / STEP, between, np.nan)
+
+
+def track_of(storm: Storm, name: str) -> Track:
+    """Its tropical times since it first reached tropical-storm strength, which stands for its naming."""
+    track = Track([], Counter())
+    named_at, earlier_category = None, -1
+    for rank, fix in enumerate(three_hourly(storm.fixes)):
+        wind, pressure, rmw = np.round([fix.wind_kt, fix.pressure, fix.rmw_nmi]).tolist()
+        category = earlier_category if math.isnan(wind) else category_of(wind)
+        if named_at is None and fix.tropical and wind >= GALE_KT:
+            named_at = fix.time
+        missing = _missing({"position": fix.lat, "wind": wind, "pressure": pressure, "RMW": rmw}.items())
+        if named_at is None:
+            track.left_out["before tropical-storm strength"] += 1
+        elif not fix.tropical:
+            track.left_out["not tropical"] += 1
+        elif missing:
+            track.left_out[f"no {missing}"] += 1
+        else:
+            age = (fix.time - named_at) / timedelta(hours=1)
+            values = (round(fix.lat, 4), round(fix.lon, 4), age, earlier_category if rank else -1, pressure)
+            r34 = 0.0 if wind < GALE_KT else round(fix.r34_nmi, 2)
+            labels = {"wind_kt": wind, "rmw_nmi": rmw, "r34_nmi": r34, "category": category}
+            track.observations.append(Observation(name, fix.time, values, labels))
+        earlier_category = category
+    return track
+
+
+def _missing(values: Iterable[tuple[str, float]]) -> str:
+    return next((label for label, value in values if math.isnan(value)), "")

@@ -1,0 +1,36 @@
+"""Writes observations and their imagery in the authors' format."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from kanfif_edge.datasets.description import Description
+from kanfif_edge.datasets.splits import StormKey, assign_splits
+from kanfif_edge.tasks.cyclone.observation import Observation, format_name
+from kanfif_edge.tasks.cyclone.ranges import Range
+
+Limits = Sequence[tuple[float, float]]
+
+
+def cyclone_description(limits: Limits, synthetic: bool) -> Description:
+    kelvin = [Range(min=low, max=high) for low, high in limits]
+    return Description(task="cyclone", synthetic=synthetic, kelvin=kelvin)
+
+
+def scaled(bands: np.ndarray, limits: Limits) -> np.ndarray:
+    """Kelvin as 0..1, without clipping, as `predict` scales it."""
+    low, high = np.array(limits, np.float32).T[..., None, None]
+    return (bands - low) / (high - low)
+
+
+def splits_of(lives: Sequence[Sequence[Observation]]) -> list[str]:
+    """The split of each storm, given its observations."""
+    storms = [StormKey(life[0].time, life[0].storm) for life in lives]
+    assigned = assign_splits(storms)
+    return [assigned[storm] for storm in storms]
+
+
+def write_sample(folder: Path, observation: Observation, earlier: np.ndarray, now: np.ndarray) -> None:
+    folder.mkdir(exist_ok=True)
+    np.save(folder / format_name(observation), np.concatenate([earlier, now]))

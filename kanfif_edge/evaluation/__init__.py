@@ -1,0 +1,1 @@
+"""Scores bundles against labels, beside a baseline, and reports the result."""

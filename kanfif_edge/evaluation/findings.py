@@ -1,0 +1,61 @@
+"""What `eval` and `dataset check` found, and its plain-text form."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SYNTHETIC_NOTE = "SYNTHETIC: {} synthetic, so these scores say nothing about accuracy on real observations."
+
+
+class Table(NamedTuple):
+    """The first `labels` columns are names, and the others numbers."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+    labels: int = 1
+
+
+class Chart(NamedTuple):
+    title: str
+    caption: str
+    figure: "Figure"
+
+
+class Findings(NamedTuple):
+    title: str
+    notes: Sequence[str]  # sentences shown above the tables
+    tables: Sequence[Table]
+    summary: dict[str, Any]  # what --json prints; None stands for an undefined number
+    problems: Sequence[str] = ()  # rejected files and failed checks, which make the exit status 1
+    charts: Callable[[], Iterable[Chart]] = tuple  # called only if a page is written
+
+    def as_json(self) -> str:
+        content = {"format_version": 1, **self.summary, "notes": self.notes, "problems": self.problems}
+        return json.dumps(content, indent=1, allow_nan=False)
+
+    def as_text(self) -> str:
+        heading = "\n".join(map(printable, [self.title, *self.notes]))
+        return "\n\n".join([heading, *map(_table_text, self.tables)])
+
+
+def synthetic_notes(data: bool, model: bool) -> list[str]:
+    """The warning that goes with any score from synthetic data, or from a model trained on it."""
+    subject = "the data is" if data else "the model's training data was"
+    return [SYNTHETIC_NOTE.format(subject)] if data or model else []
+
+
+def printable(text: object) -> str:
+    """Escapes control characters, which a file name may hold."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
+
+
+def _table_text(table: Table) -> str:
+    rows = [[printable(cell) for cell in row] for row in [table.header, *table.rows]]
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    aligns = [str.ljust if column < table.labels else str.rjust for column in range(len(widths))]
+    lines = ("  ".join(align(cell, width) for cell, width, align in zip(row, widths, aligns)) for row in rows)
+    return "\n".join([table.title, *(f"  {line}".rstrip() for line in lines)])

@@ -16,6 +16,7 @@ Verdict = Literal["rejected", "ai_cpu"]
 
 class Chip(Settings):
     soc: str
+    twins: List[str] = []  # chips with the same figures; each still needs its own .om
     family: str
     product: str
     ai_cores: int
@@ -51,10 +52,12 @@ def all_chips() -> tuple[Chip, ...]:
 
 def find_chip(soc: str) -> Chip:
     """Takes the name as ATC spells it, or as `npu-smi info` prints it."""
-    for chip in all_chips():
-        if chip.soc.lower() in (soc.lower(), f"ascend{soc.lower()}"):
-            return chip
-    known = ", ".join(chip.soc for chip in all_chips())
+    profiles = {name: chip for chip in all_chips() for name in (chip.soc, *chip.twins)}
+    asked = soc.lower().replace(" ", "")
+    for name, chip in profiles.items():
+        if name.lower() in (asked, f"ascend{asked}"):
+            return chip.model_copy(update={"soc": name})
+    known = ", ".join(profiles)
     raise InputError(
         f"There is no profile for the chip {soc!r}. Use one of {known}; `doctor` names a board's."
     )

@@ -1,0 +1,1 @@
+"""The on-board daemon: unattended, loses nothing, heals itself."""

@@ -1,0 +1,30 @@
+import pytest
+
+from tests.daemons import Daemon
+
+
+def _starter(folder_for, request):
+    daemons = []
+
+    def start(bundle=None, state=None, wait=True, **options):
+        bundle = bundle or request.getfixturevalue("cyclone_bundle")
+        daemons.append(Daemon(bundle, state or folder_for() / "state", **options))
+        return daemons[-1].wait_until_ready() if wait else daemons[-1]
+
+    yield start
+    for daemon in daemons:
+        daemon.kill()
+    for daemon in daemons:
+        assert "Traceback" not in daemon.log, daemon.log
+
+
+@pytest.fixture
+def start_daemon(tmp_path_factory, request):
+    """Starts real daemons on free ports, with `Daemon`'s options, and kills them after the test."""
+    yield from _starter(lambda: tmp_path_factory.mktemp("daemon"), request)
+
+
+@pytest.fixture(scope="module")
+def start_module_daemon(tmp_path_factory, request):
+    """`start_daemon`, for daemons that a module's tests share."""
+    yield from _starter(lambda: tmp_path_factory.mktemp("daemon"), request)

@@ -1,0 +1,106 @@
+"""Finds the NPU and reads its sensors, without ever initialising ACL in this process."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+from typing import NamedTuple, Sequence
+
+from kanfif_edge.errors import DeviceError
+
+_PATIENCE_S = 10
+# The driver installs npu-smi here, and a service's or plain user's PATH may leave these out.
+_DRIVER_TOOLS = ("/usr/local/sbin", "/usr/local/bin")
+# The first of a device's two rows: `| 0  310B1 | OK | 8.2  51  15 / 15 |`. The second has no chip's name.
+_DEVICE_ROW = re.compile(r"^\|\s*\d+\s+(?:Ascend)?(\d{3}\w*)\s*\|\s*(\w+)\s*\|\s*(\S+)\s+(\S+)", re.MULTILINE)
+
+
+class Health(NamedTuple):
+    """A reading is None where the module has no such sensor."""
+
+    status: str  # npu-smi's word: OK, Warning, Alarm or Critical
+    temperature_c: float | None
+    power_w: float | None
+
+
+class Npu(NamedTuple):
+    soc: str  # as ATC spells it
+    health: Health | None = None  # None if only pyACL could name the chip
+    driver_version: str | None = None
+
+
+def find_npu() -> Npu:
+    """The first NPU. Raises DeviceError, at once where there is neither a driver nor pyACL."""
+    try:
+        return ask_driver()
+    except DeviceError as error:
+        soc = _ask_pyacl()
+        if soc is None:
+            raise DeviceError(f"No Ascend NPU was found: {error}") from None
+        return Npu(soc)
+
+
+def read_health() -> Health | None:
+    """Starts npu-smi, so call it off any path that must be quick. None if that gives no answer."""
+    try:
+        return ask_driver().health
+    except DeviceError:
+        return None
+
+
+def find_npu_smi() -> str | None:
+    return shutil.which("npu-smi", path=os.pathsep.join([*os.get_exec_path(), *_DRIVER_TOOLS]))
+
+
+def ask_driver() -> Npu:
+    program = find_npu_smi()
+    if program is None:
+        raise DeviceError(
+            "npu-smi, which comes with the Ascend driver, is not installed. "
+            "On a board, run `kanfif-edge doctor`; elsewhere, use `--device cpu` or `--device sim`."
+        )
+    report = run_probe([program, "info"], "`npu-smi info`")
+    row = _DEVICE_ROW.search(report)
+    if row is None:
+        raise DeviceError("`npu-smi info` lists no device. Run `kanfif-edge doctor`.")
+    name, status, power, temperature = row.groups()
+    version = re.search(r"Version:\s*(\S+)", report)
+    # Modules that cannot measure their current print 0.0 W.
+    health = Health(status, _number(temperature), _number(power) or None)
+    return Npu(f"Ascend{name}", health, version.group(1) if version else None)
+
+
+def run_probe(command: Sequence[str], label: str, patience_s: float = _PATIENCE_S) -> str:
+    """The output of a short program that may hang or crash with the driver. Raises DeviceError."""
+    try:
+        result = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=patience_s
+        )
+    except subprocess.TimeoutExpired:
+        raise DeviceError(f"{label} gave no answer in {patience_s:g} s. Restart the board.") from None
+    except OSError as error:
+        raise DeviceError(f"{label} cannot be started ({error.strerror}). Reinstall it.") from None
+    if result.returncode:
+        said = (result.stderr.strip() or result.stdout.strip() or "no message").splitlines()[-1]
+        raise DeviceError(f"{label} failed with status {result.returncode}: {said.strip().rstrip('.')}.")
+    return result.stdout
+
+
+def _ask_pyacl() -> str | None:
+    """For containers without npu-smi, and users whom it refuses."""
+    if find_spec("acl") is None:
+        return None
+    try:
+        report = run_probe([sys.executable, "-c", "import acl; print(acl.get_soc_name())"], "pyACL")
+    except DeviceError:
+        return None
+    name = re.search(r"^Ascend\w+$", report, re.MULTILINE)
+    return name.group() if name else None
+
+
+def _number(text: str) -> float | None:
+    return float(text) if re.fullmatch(r"-?\d+(\.\d+)?", text) else None

@@ -1,0 +1,115 @@
+"""Runs an .om, checking everything that Huawei's libraries do not: they compare only byte counts."""
+
+from __future__ import annotations
+
+import re
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Sequence
+
+import numpy as np
+
+from kanfif_edge.bundle.manifest import Manifest, Tensor
+from kanfif_edge.errors import DeviceError, InputError
+from kanfif_edge.runtime.npu.library import Library, Port
+from kanfif_edge.runtime.runner import Runner
+
+_REBUILD = "Build it again with `kanfif-edge build`, using a CANN no newer than the board's."
+_STATUSES = {
+    "100002": "ACL was already initialised in this process",
+    "145000|145002": "the .om is damaged, or from a newer CANN",
+    "200000|207001|245000": "the NPU is out of memory",
+    "507011|507015|507018": "the chip failed while executing the model",
+    "507033|507899": "the driver could not set the device up",
+}
+
+
+class NpuRunner(Runner):
+    device = "npu"
+    static = True
+
+    def __init__(self, library: Library, om: Path, manifest: Manifest) -> None:
+        self.batch, self.runtime = manifest.batch, library.name
+        self._library, self._manifest, self._closed = library, manifest, False
+        try:
+            try:
+                inputs, outputs = library.load(om)
+            except Exception as error:
+                raise self._failure(f"load {om}", error) from None
+            self._feed_order = np.argsort(_match(manifest.inputs, inputs, om, "input")).tolist()
+            self._output_order = _match(manifest.outputs, outputs, om, "output")
+        except DeviceError:
+            with suppress(DeviceError):
+                self.close()
+            raise
+
+    def infer(self, feeds: Sequence[np.ndarray]) -> list[np.ndarray]:
+        if self._closed:
+            raise DeviceError("The NPU session is closed. Load the bundle again.")
+        given = [(feed.dtype, feed.shape) for feed in feeds]
+        if given != [(np.float32, tensor.shape) for tensor in self._manifest.inputs]:
+            wanted = ", ".join(f"{tensor.name} float32 {tensor.shape}" for tensor in self._manifest.inputs)
+            got = ", ".join(f"{dtype} {shape}" for dtype, shape in given)
+            raise InputError(f"The NPU's graph takes {wanted}, in that order, and was given {got}.")
+        try:
+            # The libraries read from an array's address, whatever its strides, and refuse subclasses.
+            outputs = self._library.execute([np.ascontiguousarray(feeds[i]) for i in self._feed_order])
+            return [
+                _checked(outputs[index], tensor)
+                for index, tensor in zip(self._output_order, self._manifest.outputs)
+            ]
+        except Exception as error:
+            raise self._failure("run the model", error) from None
+
+    def close(self) -> None:
+        self._closed = True
+        try:
+            self._library.release()
+        except Exception as error:
+            raise self._failure("release the NPU", error) from None
+
+    def _failure(self, action: str, error: Exception) -> DeviceError:
+        # The library's frames hold objects whose destructors must run before ACL ends.
+        traceback.clear_frames(error.__traceback__)
+        cause = str(error).strip().rstrip(".")
+        for statuses, meaning in _STATUSES.items():
+            if re.search(rf"\b({statuses})\b", cause):
+                cause += f" ({meaning})"
+        return DeviceError(
+            f"{self.runtime} could not {action}: {cause}. "
+            "Run `kanfif-edge doctor`, and see CANN's log in ~/ascend/log."
+        )
+
+
+def _match(tensors: Sequence[Tensor], ports: Sequence[Port], om: Path, side: str) -> list[int]:
+    """Where each of the manifest's tensors is in the .om, whose order ATC does not promise."""
+    names = ", ".join(port.name for port in ports)
+    if len(ports) != len(tensors):
+        raise DeviceError(f"{om} has {len(ports)} {side}s ({names}), not {len(tensors)}. {_REBUILD}")
+    places = []
+    for tensor in tensors:
+        # ATC names an output `<node>:<index>:<ONNX name>`.
+        named = re.compile(rf"(.*:\d+:)?{re.escape(tensor.name)}")
+        found = [index for index, port in enumerate(ports) if len(ports) == 1 or named.fullmatch(port.name)]
+        if len(found) != 1:
+            raise DeviceError(f"{om} has no single {side} named {tensor.name}, but {names}. {_REBUILD}")
+        port = ports[found[0]]
+        if port.dtype != "float32" or _long_axes(port.shape) != _long_axes(tensor.shape):
+            raise DeviceError(
+                f"{om} has the {side} {tensor.name} as {port.dtype} {port.shape}, "
+                f"not float32 {tensor.shape}. {_REBUILD}"
+            )
+        places += found
+    return places
+
+
+def _long_axes(shape: Sequence[int]) -> list[int]:
+    """Axes of length 1, which a compiler may add or drop, do not change the order of the bytes."""
+    return [length for length in shape if length != 1]
+
+
+def _checked(output: np.ndarray, tensor: Tensor) -> np.ndarray:
+    if output.dtype != np.float32:
+        raise TypeError(f"{tensor.name} came back as {output.dtype}, not float32")
+    return output.reshape(tensor.shape)

@@ -1,0 +1,37 @@
+"""Stands in for ACLLite's AclLiteModel, which prints its failures and returns None."""
+
+from pathlib import Path
+
+import standin_chip as chip
+from acllite_resource import models
+
+
+class AclLiteModel:
+    def __init__(self, model_path, load_type=0):
+        print("Init model resource start...")
+        self._model_desc = None
+        if not Path(model_path).is_file():
+            print(f"model_path failed, please check. model_path={model_path}")
+            return
+        try:
+            self._model_desc = chip.Model(model_path)
+        except chip.AclError as error:
+            raise Exception(f"acl.mdl.load_from_file failed ret_int={error.status}") from None
+        models.append(self)
+
+    def execute(self, input_list):
+        ports = self._model_desc.inputs
+        if len(input_list) != len(ports):
+            print("Gen model input dataset failed")
+            return None
+        if [array.nbytes for array in input_list] != [port.size for port in ports]:
+            print("[WARNING] Input size not equal om size")
+        try:
+            return self._model_desc.execute([chip.raw_bytes(array) for array in input_list])
+        except chip.AclError as error:
+            print(f"Execute model failed for acl.mdl.execute error, ret = {error.status}")
+            return None
+
+    def destroy(self):
+        if self._model_desc is not None:
+            self._model_desc.unload()

@@ -1,0 +1,1 @@
+"""Stands in for Huawei's ais_bench."""

@@ -1,0 +1,99 @@
+"""Stands in for ais_bench's InferSession of 2023 or 2024, with the habits that matter to a caller."""
+
+import enum
+import os
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import standin_chip as chip
+from standin_control import settings
+
+dtype = enum.Enum("dtype", {"float32": 0, "float16": 1})
+_copy_times = []
+
+
+class MemorySummary:
+    @staticmethod
+    def get_h2d_time_list():
+        return _copy_times
+
+    @staticmethod
+    def reset():
+        _copy_times.clear()
+
+
+def _describe(ports):
+    return [
+        SimpleNamespace(
+            name=port.name,
+            datatype=dtype[port.dtype.name],
+            format=0,
+            shape=port.shape,
+            size=port.size,
+            realsize=port.size,
+        )
+        for port in ports
+    ]
+
+
+class _Session:
+    def __init__(self, device_id, model_path, acl_json_path=None, debug=False, loop=1):
+        if not isinstance(model_path, str) or not isinstance(device_id, int):
+            raise TypeError("__init__(): incompatible constructor arguments")
+        chip.init()
+        # Native code prints this, so replacing sys.stdout does not catch it.
+        os.write(1, b"[INFO] acl init success\n")
+        self._model, self._times = chip.Model(model_path), []
+
+    def get_inputs(self):
+        return _describe(self._model.inputs)
+
+    def get_outputs(self):
+        return _describe(self._model.outputs)
+
+    def _execute(self, feeds):
+        for feed in feeds:
+            if type(feed) is not np.ndarray:
+                raise RuntimeError(f"type:{type(feed)} invalid")
+        if [feed.nbytes for feed in feeds] != [port.size for port in self._model.inputs]:
+            raise RuntimeError("[-1][ACL: general failure]")
+        _copy_times.extend(time.monotonic() for _ in feeds)
+        self._times.append(time.monotonic())
+        return self._model.execute([chip.raw_bytes(feed) for feed in feeds])
+
+
+class _Session2023(_Session):
+    def infer(self, feeds, mode="static", custom_sizes=100000):
+        return self._execute(feeds)
+
+    def sumary(self):
+        return SimpleNamespace(exec_time_list=self._times)
+
+    def reset_sumaryinfo(self):
+        self._times.clear()
+
+    def finalize(self):
+        self._model.unload()
+        chip.finalize()
+
+
+class _Session2024(_Session):
+    def infer(self, feeds, mode="static", custom_sizes=100000, out_array=True):
+        return self._execute([np.require(feed, requirements="C") for feed in feeds])
+
+    def summary(self):
+        return SimpleNamespace(exec_time_list=[(start, start) for start in self._times])
+
+    def reset_summaryinfo(self):
+        self._times.clear()
+
+    def free_resource(self):
+        self._model.unload()
+
+    @staticmethod
+    def finalize():
+        chip.finalize()
+
+
+InferSession = {2023: _Session2023, 2024: _Session2024}[settings()["year"]]

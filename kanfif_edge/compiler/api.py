@@ -1,10 +1,12 @@
 """`kanfif_edge.convert`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from kanfif_edge.ascend.chips import find_chip
@@ -14,13 +16,27 @@ from kanfif_edge.compiler.compile import compile_bundle
 from kanfif_edge.compiler.options import Options
 from kanfif_edge.errors import CheckError, InputError, KanfifError
 from kanfif_edge.files.settings import validate
-from kanfif_edge.nets.checkpoint import TrainedModel, load_trained
+from kanfif_edge.nets.checkpoint import load_trained
+from kanfif_edge.nets.libraries.modules import adopt_module
 from kanfif_edge.tasks.cyclone.task import CycloneTask
 from kanfif_edge.tasks.cyclone.windows import chosen_ranges
 
 StrPath = str | os.PathLike[str]
 
 
+@contextmanager
+def _own_torch_state() -> Iterator[None]:
+    """The caller's random stream is left as it was, and its default dtype (pykan's users set it) ignored."""
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
+
+
+@_own_torch_state()
 def convert(
     source: StrPath | nn.Module,
     out: StrPath,
@@ -50,8 +66,6 @@ def convert(
     if isinstance(source, nn.Module):
         if ranges is not None or ranges_from is not None or prefix is not None:
             raise InputError("ranges, ranges_from and prefix apply to checkpoint files. Leave them out.")
-        from kanfif_edge.nets.libraries.modules import adopt_module
-
         trained = adopt_module(source, example_inputs)
     else:
         trained = load_trained(Path(source), chosen_ranges(ranges, ranges_from), prefix)
@@ -66,16 +80,10 @@ def convert(
         from kanfif_edge.training.distill import flatten_temporal
 
         trained, approximation = flatten_temporal(trained, data)
-    bundle = compile_bundle(trained, _inputs(trained, data, example_inputs), out, options, approximation)
+    bundle = compile_bundle(trained, check_inputs(trained.task, data), out, options, approximation)
     if soc:
         _build(bundle, soc)
     return bundle
-
-
-def _inputs(trained: TrainedModel, data: Path | None, examples: Mapping[str, Any] | None) -> Any:
-    if examples is None or data is not None:
-        return check_inputs(trained.task, data)
-    return dict(zip(trained.task.inputs, trained.task.checked(examples)))
 
 
 def _build(bundle: Bundle, soc: str) -> None:

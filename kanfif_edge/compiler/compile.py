@@ -5,6 +5,7 @@ import math
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -22,7 +23,7 @@ from kanfif_edge.compiler.passes.subnormals import lift_subnormal_weights
 from kanfif_edge.compiler.precision import keep_fewest_in_fp32
 from kanfif_edge.compiler.proof import Agreements, Fp16Trial, Prover, describe_miss
 from kanfif_edge.compiler.rewrites import rewrite
-from kanfif_edge.errors import CheckError
+from kanfif_edge.errors import CheckError, InputError
 from kanfif_edge.nets.checkpoint import TrainedModel
 from kanfif_edge.nets.kan.curves import largest_curves
 from kanfif_edge.nets.reference import record_reference
@@ -49,13 +50,11 @@ def compile_bundle(
     prover = Prover(task, reference)
     tolerance = _tolerance(task, reference, options.tolerance)
 
-    cpu_graph = exported = export(rewrite(trained.module), task, prover.feeds)
-    if options.pooling != "matmul":
-        exported = export(rewrite(trained.module, options.pooling), task, prover.feeds)
+    cpu_graph, exported, any_batch = _export(trained, prover.feeds, options)
     fp32_graph = lift_subnormal_weights(lower_to_opset11(pin_batch(exported, options.batch)))
     _require_clean_lint(fp32_graph, chips)
 
-    cpu_batch = _cpu_batch(fp32_graph, options.batch)
+    cpu_batch = _cpu_batch(fp32_graph, options.batch) if any_batch else 1
     cpu_bytes = _serialise(cpu_graph)
     on_cpu = prover.measure(OnnxRunner(open_session(cpu_bytes, 1), "cpu", cpu_batch, False), tolerance.fp32)
     trial = Fp16Trial(prover, fp32_graph, tolerance.fp16)
@@ -106,6 +105,23 @@ def compile_bundle(
     return publish(path, manifest, contents, known)
 
 
+def _export(
+    trained: TrainedModel, feeds: list[np.ndarray], options: Options
+) -> tuple[ir.Model, ir.Model, bool]:
+    """The CPU's graph, the NPU's, and whether the CPU's takes any number of samples."""
+    module = trained.module if trained.lowerable is None else trained.lowerable
+    rewritten = rewrite(module)
+    try:
+        graph = export(rewritten, trained.task, feeds)
+    except InputError:
+        # Code such as len(x) ties a graph to one batch size. Any other fault recurs here.
+        single, batch = (export(rewritten, trained.task, feeds, size) for size in (1, options.batch))
+        return single, batch, False
+    if options.pooling == "matmul":
+        return graph, graph, True
+    return graph, export(rewrite(module, options.pooling), trained.task, feeds), True
+
+
 def errors_of(agreements: Agreements) -> dict[str, Error]:
     largest = 3e38  # JSON has no infinity
     return {
@@ -118,7 +134,8 @@ def _tolerance(task: Task, reference: Reference, asked: float | None) -> Toleran
     default = task.tolerance(reference.outputs)
     if asked is None:
         return default
-    fp32 = {name: min(allowed, asked) for name, allowed in default.fp32.items()}
+    # FP32's limit is its own rounding, so it loosens with a larger tolerance but never tightens.
+    fp32 = {name: allowed * max(1, asked / default.fp16[name]) for name, allowed in default.fp32.items()}
     return Tolerance(fp32=fp32, fp16=dict.fromkeys(default.fp16, asked))
 
 

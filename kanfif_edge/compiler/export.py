@@ -23,14 +23,14 @@ IR_VERSION = 8
 BATCH_AXIS = "batch"
 
 
-def export(module: nn.Module, task: Task, feeds: Sequence[np.ndarray]) -> ir.Model:
-    """The graph takes any number of samples."""
-    # torch.export takes an example of size 0 or 1 for a constant.
-    examples = tuple(torch.from_numpy(feed[[0, -1]]) for feed in feeds)
-    batch = torch.export.Dim(BATCH_AXIS)
+def export(module: nn.Module, task: Task, feeds: Sequence[np.ndarray], batch: int | None = None) -> ir.Model:
+    """The graph takes `batch` samples, or any number."""
+    # torch.export would take an example's size of 1 for a constant.
+    examples = tuple(torch.from_numpy(feed[np.arange(batch or 2) % len(feed)]) for feed in feeds)
+    axis = torch.export.Dim.STATIC if batch else torch.export.Dim(BATCH_AXIS)
     shapes = torch.export.ShapesCollection()
     for example in examples:
-        shapes[example] = {0: batch}
+        shapes[example] = {0: axis}
     with _quietly(), _naming_the_failing_layer(module):
         program = torch.export.export(
             module, examples, dynamic_shapes=shapes.dynamic_shapes(module, examples), strict=False
@@ -47,7 +47,7 @@ def export(module: nn.Module, task: Task, feeds: Sequence[np.ndarray]) -> ir.Mod
     model.ir_version = IR_VERSION
     declared = [*task.graph_inputs.values(), *task.graph_outputs.values()]
     for value, shape in zip([*model.graph.inputs, *model.graph.outputs], declared):
-        value.shape = ir.Shape([BATCH_AXIS, *shape])
+        value.shape = ir.Shape([batch or BATCH_AXIS, *shape])
     _name_after_layers(model.graph)
     passes.ClearMetadataAndDocStringPass()(model)
     for value in [*model.graph.inputs, *model.graph.initializers.values()]:
@@ -108,7 +108,7 @@ def _naming_the_failing_layer(module: nn.Module) -> Iterator[None]:
         reason = str(cause).strip().partition("\n")[0][:300].rstrip(".")
         raise InputError(
             f"{where} cannot be lowered to a static graph: {reason}. Replace it with layers whose work "
-            "does not depend on the data or on the number of samples."
+            "does not depend on the data."
         ) from error
     finally:
         for hook in hooks:

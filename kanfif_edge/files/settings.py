@@ -42,7 +42,7 @@ def _describe(fault: Any) -> str:
 
 
 def read_json(path: Path, schema: type[ModelT]) -> ModelT:
-    text = _read_bytes(path)
+    text = read_limited(path)
     try:
         content = json.loads(text, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
@@ -54,7 +54,7 @@ def read_toml(path: Path, schema: type[ModelT]) -> ModelT:
     import tomli
 
     try:
-        content = tomli.loads(_read_bytes(path).decode("utf-8-sig"))
+        content = tomli.loads(read_limited(path).decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text, which TOML requires. Save it as UTF-8.") from None
     except (tomli.TOMLDecodeError, RecursionError) as error:
@@ -62,7 +62,7 @@ def read_toml(path: Path, schema: type[ModelT]) -> ModelT:
     return validate(schema, content, path)
 
 
-def _read_bytes(path: Path) -> bytes:
+def read_limited(path: Path) -> bytes:
     try:
         with path.open("rb") as stream:
             content = stream.read(MAX_SETTINGS_BYTES + 1)

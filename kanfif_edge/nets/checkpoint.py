@@ -40,6 +40,7 @@ class TrainedModel:
     task: Task
     source_sha256: str
     synthetic: bool = False
+    lowerable: nn.Module | None = None  # `module` with other libraries' KAN layers replaced by ours
 
 
 def save_checkpoint(path: Path, module: nn.Module, record: Record, **trainer_state: Any) -> None:

@@ -62,9 +62,24 @@ def state_of(checkpoint: Mapping[str, Any], origin: object) -> dict[str, Tensor]
     return plain
 
 
-def load_exactly(module: nn.Module, state: Mapping[str, Tensor], origin: object) -> None:
-    """Loads `state`, or names each tensor that is missing, surplus, misshapen or unusable."""
-    wanted = module.state_dict()
+def load_exactly(module: nn.Module, state: Mapping[str, Tensor], origin: object, stem: str = "") -> None:
+    """Loads `state`, whose keys are the module's with `stem` in front."""
+    check_state(module.state_dict(prefix=stem), state, origin)
+    for key, tensor in state.items():
+        if key.rpartition(".")[2] == "grid" and tensor.ndim == 2:
+            require_ordered_knots(tensor, key, origin)
+    module.load_state_dict({key[len(stem) :]: tensor for key, tensor in state.items()})
+
+
+def require_ordered_knots(knots: Tensor, key: str, origin: object) -> None:
+    if (knots.diff(dim=1) < 0).any():
+        raise InputError(
+            f"{origin}: the knots in {key} decrease, so they define no spline. Use a healthy checkpoint."
+        )
+
+
+def check_state(wanted: Mapping[str, Tensor], state: Mapping[str, Tensor], origin: object) -> None:
+    """Names each tensor that is missing, surplus, misshapen or unusable."""
     faults = [f"{key} is missing" for key in wanted if key not in state]
     for key, tensor in state.items():
         if key not in wanted:
@@ -81,4 +96,3 @@ def load_exactly(module: nn.Module, state: Mapping[str, Tensor], origin: object)
             f"{origin} is not a whole model: {'; '.join(faults[:12])}{more}. "
             "Use an unedited checkpoint, saved while training was healthy."
         )
-    module.load_state_dict(state)

@@ -159,6 +159,10 @@ def _average_pool(node: ir.Node, emit: Emitter) -> None:
         node.attributes.pop("count_include_pad", None)
 
 
+def _negation_of(opposite: str) -> Callable[[ir.Node, Emitter], ir.Value]:
+    return lambda node, emit: emit("Not", emit(opposite, *node.inputs))
+
+
 def _hard_swish(node: ir.Node, emit: Emitter) -> ir.Value:
     return emit("Mul", node.inputs[0], emit("HardSigmoid", node.inputs[0], alpha=1 / 6, beta=0.5))
 
@@ -175,6 +179,8 @@ _LOWERINGS: dict[str, Callable[[ir.Node, Emitter], ir.Value | None]] = {
     "Concat": _concat,
     "Gather": _gather,
     "Gemm": _gemm,
+    "GreaterOrEqual": _negation_of("Less"),
+    "LessOrEqual": _negation_of("Greater"),
     "HardSwish": _hard_swish,
     "LayerNormalization": _layer_norm,
     "LogSoftmax": _softmax,

@@ -8,8 +8,10 @@ from torch import nn
 
 from kanfif_edge.compiler.rewrites.kanfif.network import DeployedKanFif
 from kanfif_edge.compiler.rewrites.kanfif.rings import Pooling
+from kanfif_edge.compiler.rewrites.rbf import LoweredRbf
 from kanfif_edge.compiler.rewrites.recurrent import Unrolled
 from kanfif_edge.compiler.rewrites.spline import lower_spline
+from kanfif_edge.nets.kan.rbf import RbfLayer
 from kanfif_edge.nets.kan.spline import SplineLayer
 from kanfif_edge.nets.kanfif.network import KanFif
 
@@ -19,6 +21,7 @@ def rewrite(module: nn.Module, pooling: Pooling = "matmul") -> nn.Module:
     rules: dict[type, Callable[[Any], nn.Module]] = {
         KanFif: lambda network: DeployedKanFif(network, pooling),
         SplineLayer: lower_spline,
+        RbfLayer: LoweredRbf,
         nn.LSTM: Unrolled,
         nn.GRU: Unrolled,
     }

@@ -9,7 +9,7 @@ from kanfif_edge.compiler.rewrites.ramps import ramps_of
 from kanfif_edge.nets.kan.spline import SplineLayer
 
 # Broadcasting along so few features is slow, so a matrix product repeats them instead.
-_NARROW = 8
+NARROW = 8
 _TILE = 16  # both the chip and onnxruntime pad a product's outputs to this many
 
 
@@ -53,13 +53,13 @@ class SplineFeatures(nn.Module):
         bases, powers = ramps.mix.shape[-2:]
         mixes = ramps.mix.reshape(-1, bases, powers)
         mix = torch.stack([torch.block_diag(each, torch.ones(1, 1)) for each in mixes])
-        mixing_cost = mix[0].numel() * (self.width if self.width <= _NARROW else 1)
+        mixing_cost = mix[0].numel() * (self.width if self.width <= NARROW else 1)
         if ramps.slope is not None:
             mixing_cost *= 4  # a product per feature, and two transposes
         self.mixed = mixing_cost < (powers - bases) * max(outputs, _TILE)
         self.rows = 1 + (bases if self.mixed else powers)
         scale, start, slope, repeat = ramps.scale, ramps.start, ramps.slope, None
-        if self.width <= _NARROW:
+        if self.width <= NARROW:
             repeat = torch.diag(torch.ones(self.width) if scale is None else scale).repeat(1, intervals)
             scale, start, slope = None, start.flatten(), None if slope is None else slope.flatten()
         constants = {"scale": scale, "start": start, "slope": slope, "repeat": repeat}
@@ -67,7 +67,7 @@ class SplineFeatures(nn.Module):
             self.register_buffer(name, _constant(constant))
 
     def _laid_out(self, mix: Tensor) -> Tensor:
-        if self.width <= _NARROW:
+        if self.width <= NARROW:
             per_feature = mix.expand(self.width, -1, -1).permute(2, 1, 0)
             return torch.diag_embed(per_feature).transpose(1, 2).flatten(2).flatten(0, 1)
         return mix[0] if self.ramps.slope is None else mix.mT

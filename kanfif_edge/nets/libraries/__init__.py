@@ -1,0 +1,1 @@
+"""Other people's KANs, as our own layers: efficient-kan, pykan and FastKAN."""

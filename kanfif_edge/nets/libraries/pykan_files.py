@@ -1,0 +1,76 @@
+"""The files that pykan's `saveckpt` writes beside NAME_state."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+import yaml
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+
+from kanfif_edge.errors import InputError
+from kanfif_edge.files.settings import read_limited, validate
+from kanfif_edge.nets.libraries.pykan import Layout
+
+
+class _Config(BaseModel):
+    width: list[tuple[NonNegativeInt, NonNegativeInt]] = Field(min_length=2)
+    mult_arity: PositiveInt | list[list[PositiveInt]]
+    base_fun_name: Literal["silu", "identity", "zero"]
+    symbolic_enabled: bool
+    functions: list[list[list[str]]]
+
+
+class _Loader(yaml.SafeLoader):
+    """pykan writes NumPy integers as Python objects. This reads their bytes, and runs nothing."""
+
+
+def _construct_inertly(loader: yaml.SafeLoader, tag: str, node: yaml.Node) -> Any:
+    if isinstance(node, yaml.MappingNode) and tag.endswith("numpy.dtype"):
+        return loader.construct_mapping(node, deep=True)["args"][0]
+    if not isinstance(node, yaml.SequenceNode):
+        return None
+    items = loader.construct_sequence(node, deep=True)
+    if tag.endswith("multiarray.scalar"):
+        return np.frombuffer(items[1], items[0]).item()
+    return items if tag == "tuple" else None
+
+
+_Loader.add_multi_constructor("tag:yaml.org,2002:python/", _construct_inertly)
+
+
+def _beside(state_path: Path, ending: str) -> Path:
+    return state_path.with_name(f"{state_path.name.rpartition('_state')[0] or state_path.stem}_{ending}")
+
+
+def read_layout(state_path: Path) -> Layout:
+    path = _beside(state_path, "config.yml")
+    if not path.is_file():
+        raise InputError(
+            f"{state_path} is a pykan model, whose functions and nodes are saved only in {path.name}. "
+            "Put that file beside it; `model.saveckpt(NAME)` writes both."
+        )
+    text = read_limited(path)
+    try:
+        content = dict(yaml.load(text, _Loader))
+        functions = [content.get(f"symbolic.funs_name.{index}") for index in range(len(content["width"]) - 1)]
+    except (yaml.YAMLError, ValueError, TypeError, LookupError, RecursionError) as error:
+        raise InputError(f"{path} is not a pykan config ({error}). Save the model again.") from None
+    config = validate(_Config, {**content, "functions": functions}, path)
+    if isinstance(config.mult_arity, list) and len(config.mult_arity) < len(config.width):
+        raise InputError(f"{path}: mult_arity needs an entry for each width. Save the model again.")
+    activation = {"silu": nn.SiLU(), "identity": nn.Identity(), "zero": None}[config.base_fun_name]
+    return Layout(
+        config.width, config.mult_arity, activation, config.functions if config.symbolic_enabled else None
+    )
+
+
+def read_last_inputs(state_path: Path, features: int) -> Tensor | None:
+    """The last batch that the model saw, where it was saved: inputs that it is known to be defined on."""
+    try:
+        inputs = torch.load(_beside(state_path, "cache_data"), map_location="cpu", weights_only=True)
+    except Exception:  # the file is optional, and a damaged one can raise nearly anything
+        return None
+    usable = isinstance(inputs, Tensor) and inputs.shape[1:] == (features,) and len(inputs) > 1
+    return inputs.detach().float() if usable and inputs.isfinite().all() else None

@@ -1,0 +1,1 @@
+"""Users' own models: arrays in, arrays out, with no scaling."""

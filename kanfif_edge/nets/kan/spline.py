@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from kanfif_edge.nets.kan.basis import bspline_basis
+from kanfif_edge.nets.kan.basis import bspline_basis, even_cubic_basis, evenly_spaced
 
 
 class SplineLayer(nn.Module):
@@ -40,7 +40,11 @@ class SplineLayer(nn.Module):
         return self.spline_weight * self.spline_scaler.unsqueeze(-1)
 
     def forward(self, x: Tensor) -> Tensor:
-        basis = bspline_basis(x, self.grid, self.degree)
+        # Eval mode is the reference that conversions are proved against, so it takes no short cut.
+        if self.training and self.degree == 3 and evenly_spaced(self.grid):
+            basis = even_cubic_basis(x, self.grid)
+        else:
+            basis = bspline_basis(x, self.grid, self.degree)
         spline = nn.functional.linear(basis.flatten(-2), self.coefficients().flatten(1))
         return nn.functional.linear(self.activation(x), self.base_weight) + spline
 

@@ -11,6 +11,8 @@ from kanfif_edge.nets.kanfif.fourier import FourierBlock
 from kanfif_edge.nets.kanfif.rings import RINGS, pool_rings, ring_averages
 from kanfif_edge.tasks.cyclone.layout import IMAGE_SHAPE, TRACK_SHAPE, WINDOW_CHANNEL
 
+_IMAGES_IN_CACHE = 4  # with their first convolution's output
+
 
 def _perceptron(inputs: int, hidden: int, outputs: int, activation: nn.Module) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, hidden), activation, nn.Linear(hidden, outputs))
@@ -66,8 +68,15 @@ class ConvBlock(nn.Module):
         self.fusion = nn.Sequential(nn.AvgPool2d(5), nn.Conv2d(joined, widths.fusion, 1))
 
     def forward(self, image: Tensor) -> Tensor:
-        maps = self.main_conv(image)
+        maps = self._quick_main_conv(image) if self.training else self.main_conv(image)
         return self.fusion(torch.cat([*(scale(maps) for scale in self.multiscale), self.res_conv(maps)], 1))
+
+    def _quick_main_conv(self, image: Tensor) -> Tensor:
+        """`main_conv` with channels last, which vectorises pooling, and each ReLU after its pool."""
+        first, _, pool, second, _, _ = self.main_conv
+        parts = image.split(_IMAGES_IN_CACHE) if image.is_cpu else (image,)
+        pooled = [pool(first(part.contiguous(memory_format=torch.channels_last))) for part in parts]
+        return pool(second(torch.cat(pooled).relu_())).relu()
 
 
 class SceneBranch(nn.Module):

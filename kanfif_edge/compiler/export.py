@@ -3,6 +3,7 @@
 import ast
 import logging
 import re
+import traceback
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -101,15 +102,20 @@ def _naming_the_failing_layer(module: nn.Module) -> Iterator[None]:
         cause: BaseException = error
         while cause.__cause__ and not isinstance(cause, KanfifError):
             cause = cause.__cause__
-        # An operator with no ONNX form fails after tracing; the exporter then quotes the layers around it.
-        quoted = re.findall(r"'L__self__[^']*': \('([^']+)'", str(error.__cause__))
-        name = next(filter(None, [*running[::-1], *quoted[::-1]]), "")
+        name = next(filter(None, reversed([*running, *_layers_in_translation(cause)])), "")
         where = f"The layer {name}" if name else "The model"
         reason = str(cause).strip().partition("\n")[0][:300].rstrip(".")
         raise InputError(
-            f"{where} cannot be lowered to a static graph: {reason}. Replace it with layers whose work "
-            "does not depend on the data."
+            f"{where} cannot be lowered to a static graph: {reason}. Replace it with layers built from "
+            "common operators, with no branch on the data."
         ) from error
     finally:
         for hook in hooks:
             hook.remove()
+
+
+def _layers_in_translation(error: BaseException) -> list[str]:
+    """An operator with no ONNX form fails after tracing, and only the exporter's frames know its layer."""
+    nodes = [frame.f_locals.get("node") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    stacks = [node.meta.get("nn_module_stack", {}) for node in nodes if isinstance(node, torch.fx.Node)]
+    return [name for stack in stacks for name, _ in stack.values()]

@@ -56,15 +56,15 @@ def _widths(state: Mapping[str, Tensor], kinds: dict[str, Any]) -> dict[str, int
 
     A weightless network with a different marker for each width shows which axes those are.
     """
-    markers = {HEADS * (1009 + 6 * index): width for index, width in enumerate(Widths.model_fields)}
+    markers = {width: HEADS * (1000 + 2**index) for index, width in enumerate(Widths.model_fields)}
+    meanings = {marker * times: (width, times) for width, marker in markers.items() for times in (1, 2, 4)}
     with torch.device("meta"):
-        probe = KanFif(
-            KanFifConfig(**kinds, widths=Widths(**{width: size for size, width in markers.items()}))
-        )
+        probe = KanFif(KanFifConfig(**kinds, widths=Widths(**markers)))
     votes: dict[str, Counter[int]] = defaultdict(Counter)
     for key, marked in probe.state_dict().items():
         if key in state and state[key].ndim == marked.ndim:
             for marker, size in zip(marked.shape, state[key].shape):
-                if marker in markers:
-                    votes[markers[marker]][size] += 1
+                if marker in meanings:
+                    width, times = meanings[marker]
+                    votes[width][size // times] += 1
     return {width: sizes.most_common(1)[0][0] for width, sizes in votes.items()}

@@ -1,0 +1,56 @@
+"""A bundle is whole and unaltered, or it is refused."""
+
+import json
+import shutil
+
+import pytest
+
+import kanfif_edge
+from kanfif_edge import BundleError
+from kanfif_edge.bundle.folder import Bundle, publish
+
+
+@pytest.fixture
+def copy(cyclone_bundle, tmp_path):
+    return shutil.copytree(cyclone_bundle, tmp_path / "bundle")
+
+
+def test_any_changed_or_missing_file_is_named(copy):
+    for path in list(copy.iterdir()):
+        content = path.read_bytes()
+        middle = content.index(b"890") if path.name == "manifest.json" else len(content) // 2
+        path.write_bytes(content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :])
+        with pytest.raises(BundleError, match=f"{path.name} .*hash"):
+            kanfif_edge.load(copy, device="cpu")
+        path.unlink()
+        with pytest.raises(BundleError, match=path.name):
+            kanfif_edge.load(copy, device="cpu")
+        path.write_bytes(content)
+    assert Bundle(copy).task.name == "cyclone"
+
+
+def test_a_newer_format_asks_for_an_upgrade(copy):
+    manifest = copy / "manifest.json"
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format_version": 2}))
+    with pytest.raises(BundleError, match="Upgrade"):
+        Bundle(copy)
+
+
+def test_publishing_replaces_a_bundle_whole_or_not_at_all(copy):
+    old = Bundle(copy)
+    contents = {"model.onnx": b"new", "model.cpu.onnx": b"new"}
+    with pytest.raises(OSError):
+        publish(copy, old.manifest, {**contents, "no/such/folder": b""}, old.reference())
+    assert Bundle(copy).manifest == old.manifest
+    assert publish(copy, old.manifest, contents, old.reference()).model_hash != old.model_hash
+    assert list(copy.parent.iterdir()) == [copy]
+
+
+def test_users_files_are_never_erased(copy, cyclone_checkpoint, tmp_path):
+    (copy / "results.csv").write_text("mine")
+    (tmp_path / "theirs").mkdir()
+    (tmp_path / "theirs" / "model.onnx").write_text("mine")
+    for out in (copy, tmp_path / "theirs", copy / "results.csv"):
+        with pytest.raises(kanfif_edge.InputError, match="Choose"):
+            kanfif_edge.convert(cyclone_checkpoint, out)
+    assert (copy / "results.csv").read_text() == (tmp_path / "theirs" / "model.onnx").read_text() == "mine"

@@ -1,0 +1,196 @@
+"""Converting users' own modules."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import kanfif_edge
+from tests.pasted import FastKANLayer, KANLinear, Stack
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def assert_matches(bundle, expected, **inputs):
+    """`cpu` within 1e-4 of each output's range, and `sim` within 1%."""
+    for device, share in [("cpu", 1e-4), ("sim", 1e-2)]:
+        with kanfif_edge.load(bundle.path, device=device) as model:
+            result = model.predict(**{name: tensor.numpy() for name, tensor in inputs.items()})
+        assert list(result) == list(expected)
+        for name, tensor in expected.items():
+            values = tensor.detach().numpy()
+            np.testing.assert_allclose(result[name], values, atol=share * np.ptp(values))
+
+
+class Mixed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.eyes = nn.Sequential(
+            nn.Conv2d(2, 4, 3, padding=1), nn.BatchNorm2d(4), nn.GELU(), nn.MaxPool2d(2), nn.Dropout(0.5),
+            nn.Conv2d(4, 4, 3, groups=4), nn.Hardswish(), nn.AdaptiveAvgPool2d(1), nn.Flatten(),
+        )  # fmt: skip
+        self.lstm, self.gru = (
+            nn.LSTM(3, 6, batch_first=True),
+            nn.GRU(6, 6, batch_first=True, bidirectional=True),
+        )
+        self.spline, self.norm = KANLinear(16, 10, intervals=7, degree=2, uniform=False), nn.BatchNorm1d(10)
+        self.fast, self.last = FastKANLayer(10, 5, denominator=0.9), FastKANLayer(5, 3, base=False)
+
+    def forward(self, image, series):
+        zeros = torch.zeros(2, series.size(0), self.gru.hidden_size)
+        memory = self.gru(self.lstm(series)[0], zeros)[0][:, -1]
+        joined = torch.cat([self.eyes(image), memory], 1).view(-1, self.spline.in_features)
+        hidden = self.fast(self.norm(self.spline(joined)))
+        return {"classes": self.last(hidden, use_layernorm=False).softmax(1), "size": hidden.pow(2).mean(1)}
+
+
+def test_a_mixed_model_converts_and_is_left_as_it_was(tmp_path):
+    module, inputs = Mixed(), {"series": torch.randn(100, 4, 3), "image": torch.randn(100, 2, 8, 8)}
+    module(**inputs)
+    before, random_state = (
+        {key: value.clone() for key, value in module.state_dict().items()},
+        torch.get_rng_state(),
+    )
+    bundle = kanfif_edge.convert(module, tmp_path / "out", example_inputs=inputs, batch=3)
+    assert module.training and isinstance(module.spline, KANLinear)
+    torch.testing.assert_close(module.state_dict(), before, atol=0, rtol=0)
+    assert torch.get_rng_state().equal(random_state)
+    assert b"Less" not in (bundle.path / "model.onnx").read_bytes()
+    unseen = {"series": torch.randn(37, 4, 3), "image": torch.randn(37, 2, 8, 8)}
+    assert_matches(bundle, module.eval()(**unseen), **unseen)
+
+
+def fitted_pykan(**options):
+    from kan import KAN
+
+    model = KAN(auto_save=False, noise_scale=1.0, **options)
+    model.update_grid_from_samples(torch.randn(300, model.width_in[0]) / 2)
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            if "node_" in name:
+                parameter.add_(0.2 * torch.randn_like(parameter))
+    return model
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("route", ["module", "files"])
+def test_pykan_with_masks_symbols_and_products(route, tmp_path):
+    model = fitted_pykan(
+        width=[3, [2, 2], [1, 2], 2], grid=[4, 6, 3], k=[2, 4, 3], mult_arity=[[], [2, 3], [2, 2], []]
+    )
+    model.remove_edge(0, 1, 1)
+    for layer, feature, output, name in [
+        (0, 0, 0, "sin"),
+        (0, 2, 3, "x^2"),
+        (0, 1, 0, "sin"),
+        (1, 1, 2, "gaussian"),
+    ]:
+        model.fix_symbolic(
+            layer, feature, output, name, fit_params_bool=False, random=True, log_history=False
+        )
+    examples = torch.randn(200, 3) / 2
+    model(examples)
+    if route == "module":
+        bundle = kanfif_edge.convert(model, tmp_path / "out", example_inputs={"x": examples})
+    else:
+        model.saveckpt(str(tmp_path / "fit"))
+        bundle = kanfif_edge.convert(tmp_path / "fit_state", tmp_path / "out")
+    x = torch.randn(50, 3) / 2
+    assert_matches(bundle, {"output": model(x)}, x=x)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_pruned_float64_pykan_converts_from_one_example(tmp_path):
+    torch.set_default_dtype(torch.float64)
+    try:
+        model = fitted_pykan(width=[4, 3, 1], base_fun="zero")
+        x = torch.randn(50, 4) / 2
+        model(x)
+        model = model.prune_input(active_inputs=[0, 2], log_history=False)
+        bundle = kanfif_edge.convert(model, tmp_path / "out", example_inputs={"x": x[:1]})
+        assert torch.get_default_dtype() == torch.float64
+        assert_matches(bundle, {"output": model(x)}, x=x)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+class Clamping(KANLinear):
+    def forward(self, x):
+        return super().forward(x.clamp(-1.5, 1.5))
+
+
+def test_a_lookalike_keeps_its_own_behaviour(tmp_path):
+    module = Stack(Clamping(3, 4), KANLinear(4, 2))
+    bundle = kanfif_edge.convert(module, tmp_path / "out", example_inputs={"x": torch.rand(80, 3) - 0.5})
+    x = 3 * torch.randn(20, 3)
+    assert_matches(bundle, {"output": module(x)}, x=x)
+
+
+class CountsItsBatch(nn.Linear):
+    def forward(self, x):
+        return super().forward(x.reshape(len(x), -1))
+
+
+def test_a_module_tied_to_its_batch_size_still_takes_any_number(tmp_path):
+    module, x = CountsItsBatch(6, 2), torch.randn(9, 2, 3)
+    bundle = kanfif_edge.convert(module, tmp_path / "out", example_inputs={"x": x}, batch=4)
+    assert_matches(bundle, {"output": module(x)}, x=x)
+
+
+class Calls(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        Calls(lambda x: x if x.sum() > 0 else -x),
+        Calls(lambda x: x.cumsum(1)),
+        Calls(torch.special.bessel_j0),
+        nn.Sequential(nn.Unflatten(1, (100, 1)), nn.GRU(1, 2, batch_first=True), Calls(lambda pair: pair[0])),
+    ],
+    ids=["branch", "no parser", "no ONNX form", "long sequence"],
+)
+def test_what_cannot_be_lowered_is_refused_by_name(layer, tmp_path):
+    module = nn.Sequential(nn.Linear(3, 100))
+    module.add_module("culprit", layer)
+    with pytest.raises(kanfif_edge.KanfifError, match="culprit"):
+        kanfif_edge.convert(module, tmp_path / "out", example_inputs={"x": torch.randn(4, 3)})
+    assert not (tmp_path / "out").exists()
+
+
+def test_only_the_nodes_that_overflow_stay_fp32(tmp_path):
+    module, x = nn.Sequential(Calls(lambda x: (x * x).sqrt()), nn.Linear(3, 2)), 500 * torch.randn(70, 3)
+    bundle = kanfif_edge.convert(module, tmp_path / "out", example_inputs={"x": x})
+    assert bundle.manifest.keep_fp32 == ["model.0/Mul_0", "model.0/Sqrt_0"]
+    assert not bundle.manifest.refused_chips
+    assert_matches(bundle, {"output": module(x)}, x=x)
+
+
+def test_a_model_too_precise_for_every_chip_still_runs_on_the_cpu(tmp_path):
+    module, x = nn.Conv1d(2, 2, 3), torch.randn(70, 2, 9)
+    bundle = kanfif_edge.convert(module, tmp_path / "out", example_inputs={"x": x}, tolerance=1e-6)
+    assert set(bundle.manifest.refused_chips) == {"Ascend310", "Ascend310B1", "Ascend310B4"}
+    assert_matches(bundle, {"output": module(x)}, x=x)
+
+
+@pytest.mark.parametrize(
+    ("examples", "message"),
+    [
+        (None, "example_inputs"),
+        ({"x": torch.ones(2, 3, dtype=torch.long)}, "floats"),
+        ({"x": torch.ones(2, 4)}, "fails on a batch"),
+        ({"x": torch.full((2, 3), torch.nan)}, "NaN"),
+    ],
+)
+def test_bad_examples_are_explained(examples, message, tmp_path):
+    with pytest.raises(kanfif_edge.InputError, match=message):
+        kanfif_edge.convert(nn.Linear(3, 1), tmp_path / "out", example_inputs=examples)

@@ -1,0 +1,127 @@
+"""Checkpoints of efficient-kan, pykan and FastKAN."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+import kanfif_edge
+from kanfif_edge.nets.checkpoint import load_trained
+from kanfif_edge.nets.kan.nodes import SYMBOLIC
+from tests.pasted import FastKANLayer, KANLinear, Stack
+from tests.support import run_cli
+from tests.textbook import Kan
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(state):
+        torch.save(state, tmp_path / "stack.pth")
+        return tmp_path / "stack.pth"
+
+    torch.manual_seed(0)
+    return save
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: KANLinear(3, 2),
+        lambda: Stack(*(KANLinear(3, 3, 4 + index, 1 + index % 5, uniform=index % 2) for index in range(12))),
+        lambda: Stack(FastKANLayer(3, 4), FastKANLayer(4, 4, 5, norm=False), FastKANLayer(4, 1, base=False)),
+        lambda: torch.nn.Sequential(FastKANLayer(3, 4), KANLinear(4, 2)),
+    ],
+)
+def test_a_stack_is_rebuilt_from_its_tensors(build, saved):
+    original, x = build(), torch.randn(20, 3)
+    torch.testing.assert_close(load_trained(saved(original.state_dict())).module(x), original(x))
+
+
+def test_a_prefix_selects_among_kans(saved):
+    pair = torch.nn.ModuleDict({"left": Stack(KANLinear(3, 2)), "left2": Stack(FastKANLayer(3, 1))})
+    path, x = saved(pair.state_dict()), torch.randn(5, 3)
+    with pytest.raises(kanfif_edge.InputError, match="--prefix left or --prefix left2"):
+        load_trained(path)
+    for prefix in ("left", "left.", "left.layers"):
+        torch.testing.assert_close(load_trained(path, prefix=prefix).module(x), pair["left"](x))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda state: state.update({"layers.0.bn.weight": torch.ones(4)}), "layers.0.bn.weight is surplus"),
+        (lambda state: state.update({"head.weight": torch.ones(4)}), "head.weight"),
+        (lambda state: state.update({"layers.1.grid": torch.linspace(-1, 1, 6)}), "layers.1.grid has shape"),
+        (lambda state: state.update({"layers.1.grid": state["layers.1.grid"][:, :6]}), "degree -3"),
+        (lambda state: state.update({"layers.1.grid": -state["layers.1.grid"]}), "layers.1.grid decrease"),
+        (lambda state: state.pop("layers.0.base_weight"), "layers.0.base_weight is missing"),
+        (lambda state: state.update(KANLinear(2, 2).state_dict(prefix="layers.3.")), "lies between"),
+        (lambda state: state.update(KANLinear(5, 2).state_dict(prefix="layers.2.")), "no plain stack"),
+    ],
+)
+def test_a_lookalike_is_refused(change, message, saved):
+    state = Stack(KANLinear(3, 4), KANLinear(4, 2)).state_dict()
+    change(state)
+    with pytest.raises(kanfif_edge.InputError, match=message):
+        load_trained(saved(state))
+
+
+def test_symbolic_functions_are_pykans():
+    from kan.utils import SYMBOLIC_LIB
+
+    x = torch.linspace(-0.95, 0.95, 20)
+    assert set(SYMBOLIC) == set(SYMBOLIC_LIB)
+    for name, function in SYMBOLIC.items():
+        torch.testing.assert_close(function(x), SYMBOLIC_LIB[name][0](x), equal_nan=True)
+
+
+def test_a_pykan_config_is_needed_and_never_run(tmp_path):
+    from kan import KAN
+
+    KAN(width=[2, 1], auto_save=False).saveckpt(str(tmp_path / "m"))
+    config, marker = tmp_path / "m_config.yml", tmp_path / "ran"
+    config.write_text(config.read_text() + f"extra: !!python/object/apply:os.mkdir ['{marker}']\n")
+    assert load_trained(tmp_path / "m_state").task.inputs == {"x": (2,)}
+    assert not marker.exists()
+    config.unlink()
+    with pytest.raises(kanfif_edge.InputError, match=r"m_config\.yml"):
+        load_trained(tmp_path / "m_state")
+
+
+@pytest.mark.parametrize(("name", "intervals"), [("0.3", 5), ("0.11", 100)])
+def test_pykans_tutorial_checkpoints(name, intervals, shared, tmp_path):
+    from kan import KAN
+
+    path = shared / "kan" / f"pykan_{name}_state"
+    original = KAN(width=[2, 1, 1], grid=intervals, symbolic_enabled=False, auto_save=False)
+    original.load_state_dict(torch.load(path, weights_only=True))
+    x = 2.6 * torch.rand(500, 2) - 1.3
+    expected = original(x).detach().numpy()
+    bundle = kanfif_edge.convert(path, tmp_path / "out")
+    with kanfif_edge.load(bundle.path, device="cpu") as model:
+        np.testing.assert_allclose(
+            model.predict(x=x.numpy())["output"], expected, atol=1e-4 * np.ptp(expected)
+        )
+    if intervals == 100:
+        assert bundle.manifest.keep_fp32
+
+
+def test_a_kan_inside_a_larger_checkpoint_through_the_command_line(shared, tmp_path):
+    path = shutil.copy(shared / "kan" / "efficientkan_silverbox.pth", tmp_path)
+    assert run_cli("convert", path, "--prefix", "state_kan_model.kan", "-o", tmp_path / "out").returncode == 0
+    x = torch.randn(7, 3)
+    np.savez(tmp_path / "x.npz", x=x.numpy())
+    header, *rows = run_cli("predict", tmp_path / "out", tmp_path / "x.npz").stdout.splitlines()
+    assert header == "file,row,output_0,output_1,flags"
+    state = torch.load(path, weights_only=True)
+    expected = Stack(*(Kan(state, f"state_kan_model.kan.layers.{index}") for index in range(2)))(x).detach()
+    np.testing.assert_allclose([list(map(float, row.split(",")[2:4])) for row in rows], expected, atol=1e-5)
+
+
+def test_fastkans_real_checkpoint(shared):
+    path, stem = shared / "kan" / "fastkan_silverbox.pth", "state_kan_model.kan.layers.0."
+    original, x = FastKANLayer(3, 2, norm=False, denominator=3 / 7), torch.randn(9, 3)
+    state = torch.load(path, weights_only=True)
+    original.load_state_dict({key: state[stem + key] for key in original.state_dict()})
+    torch.testing.assert_close(load_trained(path, prefix="state_kan_model").module(x), original(x))

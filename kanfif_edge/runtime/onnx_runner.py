@@ -7,7 +7,8 @@ from typing import Any, Sequence
 import numpy as np
 import onnxruntime
 
-from kanfif_edge.runtime.runner import Runner
+from kanfif_edge.errors import DeviceError
+from kanfif_edge.runtime.runner import CLOSED, Runner
 
 
 def open_session(
@@ -34,7 +35,13 @@ class OnnxRunner(Runner):
         self._outputs = [tensor.name for tensor in session.get_outputs()]
 
     def infer(self, feeds: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return self._session.run(self._outputs, dict(zip(self._inputs, feeds)))
+        session = self._session
+        if session is None:
+            raise DeviceError(CLOSED)
+        try:
+            return session.run(self._outputs, dict(zip(self._inputs, feeds)))
+        except Exception as error:  # onnxruntime's errors share no narrower base
+            raise DeviceError(f"onnxruntime failed on {self.device}: {error}") from error
 
     def close(self) -> None:
         self._session = None

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Sequence
+from typing import Callable, Sequence
 
 import numpy as np
+
+CLOSED = "This model is closed. Use it inside its `with` block, or load it again."
 
 
 class Runner(ABC):
@@ -26,11 +28,21 @@ class Runner(ABC):
         """Any positive number of samples."""
         count = len(feeds[0])
         if count > self.batch:
-            starts = range(0, count, self.batch)
-            parts = [self.run([feed[start : start + self.batch] for feed in feeds]) for start in starts]
-            return [np.concatenate(outputs) for outputs in zip(*parts)]
+            return run_in_batches(self.run, self.batch, feeds)
         if count == self.batch or not self.static:
             return self.infer(feeds)
         # Repeating a real sample cannot overflow where zeros might.
         padded = [np.concatenate([feed, feed[-1:].repeat(self.batch - count, axis=0)]) for feed in feeds]
         return [output[:count] for output in self.infer(padded)]
+
+
+def run_in_batches(
+    infer: Callable[[Sequence[np.ndarray]], list[np.ndarray]], batch: int, feeds: Sequence[np.ndarray]
+) -> list[np.ndarray]:
+    starts = range(0, len(feeds[0]), batch)
+    return joined([infer([feed[start : start + batch] for feed in feeds]) for start in starts])
+
+
+def joined(parts: Sequence[list[np.ndarray]]) -> list[np.ndarray]:
+    """Several calls' outputs as one call's."""
+    return parts[0] if len(parts) == 1 else [np.concatenate(outputs) for outputs in zip(*parts)]

@@ -1,0 +1,65 @@
+"""Results as CSV: keys, then outputs, then flags, then any further columns."""
+
+from __future__ import annotations
+
+import csv
+import re
+from typing import Any, Iterable, Mapping, Sequence, TextIO
+
+import numpy as np
+
+from kanfif_edge.tasks.base import Prediction, Shape
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+# Control characters, and the stand-ins for bytes of a file name that are not valid text.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class ResultsCsv:
+    """Writes the header at once. `outputs` gives each output's shape, without the batch axis."""
+
+    def __init__(
+        self, stream: TextIO, keys: Sequence[str], outputs: Mapping[str, Shape], extra: Sequence[str] = ()
+    ) -> None:
+        self._writer = csv.writer(stream, lineterminator="\n")
+        self._keys, self._outputs = len(keys), list(outputs)
+        columns = [column for name, shape in outputs.items() for column in _columns(name, shape)]
+        self._writer.writerow(map(as_text, [*keys, *columns, "flags", *extra]))
+
+    def write_row(
+        self, key: Sequence[str], outputs: Mapping[str, Any], flags: Iterable[str], extra: Sequence[Any] = ()
+    ) -> None:
+        """One sample, each of whose outputs is a number or an array."""
+        values = [value for name in self._outputs for value in np.ravel(outputs[name]).tolist()]
+        self._write(key, values, flags, extra)
+
+    def write_prediction(self, key: Sequence[str], prediction: Prediction, flags: Sequence[str] = ()) -> None:
+        """A row for each sample. If `key` lacks its last column, that is the row's index."""
+        count = len(prediction.flags)
+        table = np.concatenate([prediction[name].reshape(count, -1) for name in self._outputs], axis=1)
+        for row, (values, own) in enumerate(zip(table, prediction.flags)):
+            self._write((*key, str(row))[: self._keys], values.tolist(), (*own, *flags), ())
+
+    def _write(
+        self, key: Sequence[str], values: list[float], flags: Iterable[str], extra: Sequence[Any]
+    ) -> None:
+        texts = (as_text(cell) if isinstance(cell, str) else cell for cell in (";".join(flags), *extra))
+        self._writer.writerow([*map(as_text, key), *map(format_number, values), *texts])
+
+
+def _columns(name: str, shape: Shape) -> list[str]:
+    return [f"{name}_{index}" for index in range(int(np.prod(shape)))] if shape else [name]
+
+
+def format_number(value: float) -> str:
+    """At least four decimals and six significant digits, never with an exponent."""
+    if not 0 < abs(value) < 10:
+        return f"{value:.4f}"
+    exponent = int(f"{value:e}".rpartition("e")[2])
+    return f"{value:.{5 - exponent}f}"
+
+
+def as_text(text: str) -> str:
+    """A cell that a spreadsheet will not run as a formula, and that UTF-8 can encode."""
+    text = _UNPRINTABLE.sub(lambda match: ascii(match.group())[1:-1], text)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

@@ -1,0 +1,156 @@
+"""The parent's end of one worker process, from its start to its death."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import threading
+from collections import deque
+from contextlib import suppress
+
+from kanfif_edge.errors import BundleError, DeviceError, InputError, KanfifError, SetupError
+from kanfif_edge.runtime.device_queue import Reply
+from kanfif_edge.runtime.slots import Slot
+from kanfif_edge.runtime.worker import REPLY, REQUEST, Orders
+
+# Not multiprocessing, which would import the user's __main__ again, or fork a process that has used ACL.
+_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from kanfif_edge.runtime.worker import main; main()"
+_LEAST_START_SECONDS = 30.0
+_STOP_SECONDS = 3.0
+_ERRORS = {error.__name__: error for error in (BundleError, InputError, SetupError)}
+_REMEDY = "If it recurs, run `kanfif-edge doctor`."
+
+
+class Call:
+    """A request. It ends with a reply, with an error, or with neither if the worker never reached it."""
+
+    def __init__(self, slot: Slot, count: int) -> None:
+        self.slot, self.count = slot, count
+        self.reply: Reply | None = None
+        self.error: KanfifError | None = None
+
+
+class WorkerProcess:
+    """Thread-safe. Several calls may be queued, so that the device never waits for this process."""
+
+    def __init__(self, orders: Orders, timeout: float) -> None:
+        self._name, self._timeout = f"The {orders.device} worker", timeout
+        self._pending: deque[Call] = deque()
+        self._sending, self._receiving = threading.Lock(), threading.Lock()
+        self._failed = False
+        (their_requests, requests), (replies, their_replies) = os.pipe(), os.pipe()
+        self._requests, self._replies = os.fdopen(requests, "wb", 0), os.fdopen(replies, "rb", 0)
+        self._poll = select.poll()
+        self._poll.register(replies, select.POLLIN)
+        arguments = [json.dumps([orders, their_requests, their_replies]), *map(str, sys.path)]
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _BOOT, *arguments],
+                stdin=subprocess.PIPE,  # never written: the worker dies when it closes
+                stdout=2,  # the vendors' libraries print, and our standard output may be a CSV file
+                pass_fds=(their_requests, their_replies, orders.memory),
+                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+                start_new_session=True,  # Ctrl-C is the parent's to handle
+            )
+        finally:
+            os.close(their_requests)
+            os.close(their_replies)
+        self.pid = self._process.pid
+        try:
+            self._read_reply(max(_LEAST_START_SECONDS, 6 * timeout))
+        except BaseException:
+            self.stop()
+            raise
+
+    @property
+    def alive(self) -> bool:
+        return not self._failed and self._process.poll() is None
+
+    def send(self, slot: Slot, count: int) -> Call:
+        call = Call(slot, count)
+        with self._sending:
+            try:
+                self._pending.append(call)
+                if not self._requests.closed:
+                    self._requests.write(REQUEST.pack(slot.number, count))
+            except BrokenPipeError:
+                pass  # `wait` finds out why
+            except BaseException:
+                self._kill()
+                raise
+        return call
+
+    def wait(self, call: Call) -> Reply | None:
+        """None if the worker died on an earlier call. Raises the error if it died on this one."""
+        with self._receiving:
+            while call.reply is None and not self._failed:
+                self._receive(self._pending[0])
+        if call.error:
+            raise call.error
+        return call.reply
+
+    def replies_within(self, seconds: float) -> bool:
+        if not self._receiving.acquire(blocking=False):
+            return False
+        try:
+            is_alone = len(self._pending) == 1 and not self._failed
+            return is_alone and any(event == select.POLLIN for _, event in self._poll.poll(1000 * seconds))
+        finally:
+            self._receiving.release()
+
+    def stop(self) -> None:
+        """Lets the worker release the device, and kills it if it does not."""
+        with self._sending:
+            self._requests.close()
+        if not self._failed:
+            self._await_exit()
+        self._kill()
+        with self._receiving:
+            self._replies.close()
+        assert self._process.stdin
+        self._process.stdin.close()
+
+    def _receive(self, oldest: Call) -> None:
+        try:
+            seconds = self._read_reply(self._timeout)
+            oldest.reply = Reply([output[: oldest.count].copy() for output in oldest.slot.outputs], seconds)
+            self._pending.popleft()
+        except KanfifError as error:
+            oldest.error = error
+        except BaseException:
+            self._kill()  # after an interrupt, later replies might be paired with the wrong calls
+            raise
+
+    def _read_reply(self, timeout: float) -> float:
+        if not self._poll.poll(1000 * timeout):
+            self._kill()
+            raise DeviceError(f"{self._name} timed out after {timeout:g} s and was killed. {_REMEDY}")
+        reply = self._replies.read(REPLY.size)
+        seconds, failure_bytes = REPLY.unpack(reply) if reply else (0, 0)
+        if reply and not failure_bytes:
+            return seconds
+        self._await_exit()
+        self._kill()
+        if reply:
+            kind, message = json.loads(self._replies.read(failure_bytes))
+            raise _ERRORS.get(kind, DeviceError)(message)
+        raise DeviceError(f"{self._name} crashed ({_describe_exit(self._process.returncode)}). {_REMEDY}")
+
+    def _kill(self) -> None:
+        self._failed = True
+        self._process.kill()
+        self._await_exit()
+
+    def _await_exit(self) -> None:
+        # A process stuck in a driver may outlast even SIGKILL.
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_STOP_SECONDS)
+
+
+def _describe_exit(status: int) -> str:
+    names = {-number.value: number.name for number in signal.Signals}
+    return names.get(status, f"exit status {status}")

@@ -15,6 +15,7 @@ from kanfif_edge.tasks.tornado.layout import FILL, FRAME_SHAPE, LIMITS, MASK, SP
 
 SUFFIXES = (".nc",)
 MAX_FRAMES = 64  # TorNet has 4. A file's frames are compressed together, so all are read to reach the last.
+UNLABELLED = "It has no label. Give it ef_number, or frame_labels of 0 or 1."
 
 _DEFAULT_FILL = 9.969209968386869e36  # netCDF's own, for a variable that names none
 _DAMAGE = (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError, IndexError, MemoryError)
@@ -72,7 +73,7 @@ def _opened(path: Path) -> Iterator[Any]:
         raise
     except _DAMAGE as error:
         raise InputError(
-            f"{path.name} is cut short, damaged or not netCDF-4 ({str(error):.100}). "
+            f"{path.name} is cut short, damaged or not netCDF-4 ({error!s:.100}). "
             "Copy it again; convert a netCDF-3 file with `nccopy -k nc4`."
         ) from None
 

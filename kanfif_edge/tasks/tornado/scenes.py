@@ -1,6 +1,7 @@
 """Synthetic radar frames: a storm cell in a steady wind, with or without a velocity couplet.
 
-Only VEL differs between the two kinds, so a model that tells them apart has found the couplet.
+A couplet widens the spectrum around it and, in half of the frames, lofts debris. The rest of the storm is
+drawn alike for both kinds, so a model that tells them apart has found the vortex.
 """
 
 from __future__ import annotations
@@ -19,16 +20,18 @@ def draw_frame(tornadic: bool, rng: np.random.Generator) -> Arrays:
     centre, extent = rng.uniform((35, 70), (85, 170)), rng.uniform((16, 30), (30, 55))
     across, along = (azimuth - centre[0]) / extent[0], (gate - centre[1]) / extent[1]
     core = np.exp(-(across**2 + along**2 + rng.uniform(-0.8, 0.8) * across * along) / 2) * (1 - 0.05 * sweep)
-    vortex, radius = centre + rng.uniform(-0.6, 0.6, 2) * extent, rng.uniform(2.5, 5)
-    couplet = rng.uniform(22, 40) * _rankine((azimuth - vortex[0]) / radius, (gate - vortex[1]) / radius)
+    vortex, radius = centre + rng.uniform(-0.6, 0.6, 2) * extent, rng.uniform(3, 6)
+    offset = (azimuth - vortex[0]) / radius, (gate - vortex[1]) / radius
+    speed, nearness = tornadic * rng.uniform(25, 45), np.exp(-(offset[0] ** 2 + offset[1] ** 2) / 4)
+    debris = tornadic * rng.integers(2) * nearness**2
     wind = rng.uniform(3, 18) * np.cos(np.radians(azimuth / 2) + rng.uniform(0, 2 * np.pi))
     means_and_noise = {
         "DBZ": (rng.uniform(55, 75) * core - 8, 2.0),
-        "VEL": (wind + rng.uniform(-4, 4) * along + tornadic * couplet, 1.5),
+        "VEL": (wind + rng.uniform(-4, 4) * along + speed * _rankine(*offset), 1.5),
         "KDP": (rng.uniform(1, 4) * core**3, 0.2),
-        "RHOHV": (0.99 - 0.05 * core**2, 0.008),
-        "ZDR": (rng.uniform(2, 4) * core, 0.3),
-        "WIDTH": (2 + rng.uniform(1, 4) * core, 0.4),
+        "RHOHV": (0.99 - 0.05 * core**2 - 0.4 * debris, 0.008),
+        "ZDR": (rng.uniform(2, 4) * core * (1 - debris), 0.3),
+        "WIDTH": (2 + rng.uniform(1, 4) * core + 0.3 * speed * nearness, 0.4),
     }
     echo = core > 0.3
     band = vortex[1] + rng.choice([-1, 1]) * rng.uniform(25, 45)

@@ -8,11 +8,12 @@ import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
-from typing import NamedTuple, Sequence
+from typing import Mapping, NamedTuple, Sequence
 
 from kanfif_edge.errors import DeviceError
 
 _PATIENCE_S = 10
+_IMPORT_PATIENCE_S = 60
 # The driver installs npu-smi here, and a service's or plain user's PATH may leave these out.
 _DRIVER_TOOLS = ("/usr/local/sbin", "/usr/local/bin")
 # The first of a device's two rows: `| 0  310B1 | OK | 8.2  51  15 / 15 |`. The second has no chip's name.
@@ -40,7 +41,10 @@ def find_npu() -> Npu:
     except DeviceError as error:
         soc = _ask_pyacl()
         if soc is None:
-            raise DeviceError(f"No Ascend NPU was found: {error}") from None
+            raise DeviceError(
+                f"No Ascend NPU was found: {error} "
+                "On a board, run `kanfif-edge doctor`; elsewhere, use `--device cpu` or `--device sim`."
+            ) from None
         return Npu(soc)
 
 
@@ -59,14 +63,11 @@ def find_npu_smi() -> str | None:
 def ask_driver() -> Npu:
     program = find_npu_smi()
     if program is None:
-        raise DeviceError(
-            "npu-smi, which comes with the Ascend driver, is not installed. "
-            "On a board, run `kanfif-edge doctor`; elsewhere, use `--device cpu` or `--device sim`."
-        )
+        raise DeviceError("npu-smi, which comes with the Ascend driver, is not installed.")
     report = run_probe([program, "info"], "`npu-smi info`")
     row = _DEVICE_ROW.search(report)
     if row is None:
-        raise DeviceError("`npu-smi info` lists no device. Run `kanfif-edge doctor`.")
+        raise DeviceError("`npu-smi info` lists no device.")
     name, status, power, temperature = row.groups()
     version = re.search(r"Version:\s*(\S+)", report)
     # Modules that cannot measure their current print 0.0 W.
@@ -74,20 +75,34 @@ def ask_driver() -> Npu:
     return Npu(f"Ascend{name}", health, version.group(1) if version else None)
 
 
-def run_probe(command: Sequence[str], label: str, patience_s: float = _PATIENCE_S) -> str:
+def run_probe(
+    command: Sequence[str], label: str, patience_s: float = _PATIENCE_S, env: Mapping[str, str] | None = None
+) -> str:
     """The output of a short program that may hang or crash with the driver. Raises DeviceError."""
     try:
         result = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=patience_s
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=patience_s,
+            env=env,
         )
     except subprocess.TimeoutExpired:
-        raise DeviceError(f"{label} gave no answer in {patience_s:g} s. Restart the board.") from None
+        raise DeviceError(f"{label} gave no answer in {patience_s:g} s.") from None
     except OSError as error:
-        raise DeviceError(f"{label} cannot be started ({error.strerror}). Reinstall it.") from None
+        raise DeviceError(f"{label} cannot be started: {error.strerror}.") from None
     if result.returncode:
-        said = (result.stderr.strip() or result.stdout.strip() or "no message").splitlines()[-1]
-        raise DeviceError(f"{label} failed with status {result.returncode}: {said.strip().rstrip('.')}.")
+        ending = f"signal {-result.returncode}" if result.returncode < 0 else f"status {result.returncode}"
+        said = (result.stderr.strip() or result.stdout.strip() or f"it ended with {ending}").splitlines()[-1]
+        raise DeviceError(f"{label} failed: {said.strip().rstrip('.')}.")
     return result.stdout
+
+
+def probe_python(code: str, label: str) -> str:
+    """Runs `code` in another Python that finds the same modules as this one."""
+    script = f"import sys; sys.path[:] = sys.argv[1:]\n{code}"
+    return run_probe([sys.executable, "-c", script, *sys.path], label, _IMPORT_PATIENCE_S)
 
 
 def _ask_pyacl() -> str | None:
@@ -95,7 +110,7 @@ def _ask_pyacl() -> str | None:
     if find_spec("acl") is None:
         return None
     try:
-        report = run_probe([sys.executable, "-c", "import acl; print(acl.get_soc_name())"], "pyACL")
+        report = probe_python("import acl; print(acl.get_soc_name())", "pyACL")
     except DeviceError:
         return None
     name = re.search(r"^Ascend\w+$", report, re.MULTILINE)

@@ -29,8 +29,8 @@ def _folder() -> Path | None:
 class AclLite(Library):
     name = "acllite"
     remedy = (
-        "Put the python/common/acllite folder of Huawei's samples on PYTHONPATH, run `pip install pillow`, "
-        "which it imports, and source CANN's set_env.sh, which provides pyACL."
+        "Put python/common/acllite from github.com/Ascend/samples on PYTHONPATH, "
+        "run `pip install pillow`, and source CANN's set_env.sh for pyACL."
     )
 
     @staticmethod
@@ -41,7 +41,10 @@ class AclLite(Library):
         sys.path.insert(0, str(_folder()))  # first, or another `constants` module could hide its own
         self._acl = import_module("acl")
         self._resources = import_module("acllite_resource")
-        self._models = import_module("acllite_model")
+        # AclLiteModel's destructor reads this flag, and prints a traceback if a failed load left it unset.
+        self._model_class = type(
+            "Model", (import_module("acllite_model").AclLiteModel,), {"_is_destroyed": True}
+        )
         self._resource: Any = None
         self._model: Any = None
 
@@ -49,7 +52,7 @@ class AclLite(Library):
         with redirect_stdout(io.StringIO()):
             self._resource = self._resources.AclLiteResource(DEVICE_ID)
             self._resource.init()
-            self._model = self._models.AclLiteModel(str(om))
+            self._model = self._model_class(str(om))
         # AclLiteModel has no public description of its tensors, and only logs a model that it cannot find.
         description = self._model._model_desc
         if description is None:

@@ -16,7 +16,7 @@ _CALLS_PER_RESET = 256
 
 class AisBench(Library):
     name = "ais_bench"
-    remedy = "Install Huawei's aclruntime and ais_bench wheels; they are not on PyPI."
+    remedy = "Install Huawei's aclruntime and ais_bench wheels from github.com/Ascend/tools, not PyPI."
 
     @staticmethod
     def installed() -> bool:

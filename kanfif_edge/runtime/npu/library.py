@@ -28,6 +28,12 @@ class Library(ABC):
     name: str
     remedy: str  # how to install it
 
+    @classmethod
+    def remedy_for(cls, failed_import: Exception) -> str:
+        if "shared object" in str(failed_import):
+            return "Source CANN's set_env.sh, which puts its libraries on the path."
+        return cls.remedy
+
     @staticmethod
     @abstractmethod
     def installed() -> bool:

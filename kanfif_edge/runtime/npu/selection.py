@@ -25,18 +25,17 @@ def check_npu(bundle: Bundle, runtime: str | None = None) -> None:
 def open_npu(bundle: Bundle, runtime: str | None = None) -> NpuRunner:
     """Initialises ACL, which a process can do once, and after which it must not fork."""
     kinds, om = _choose(bundle, runtime)
-    return NpuRunner(import_library(kinds), om, bundle.manifest)
+    return NpuRunner(_first_importable(kinds), om, bundle.manifest)
 
 
-def import_library(kinds: list[type[Library]]) -> Library:
-    """The first that imports. None has touched the chip by then, so trying the next is safe."""
+def _first_importable(kinds: list[type[Library]]) -> Library:
+    """None has touched the chip by then, so trying the next is safe."""
     failures = []
     for kind in kinds:
         try:
             return kind()
         except Exception as error:
-            remedy = "Source CANN's set_env.sh." if "shared object" in str(error) else kind.remedy
-            failures.append(f"{kind.name} is installed but cannot be imported: {error}. {remedy}")
+            failures.append(f"{kind.name} cannot be imported: {error}. {kind.remedy_for(error)}")
     raise DeviceError(" ".join(failures))
 
 

@@ -1,7 +1,5 @@
 """Stands in for ACLLite's AclLiteModel, which prints its failures and returns None."""
 
-from pathlib import Path
-
 import standin_chip as chip
 from acllite_resource import models
 
@@ -10,13 +8,13 @@ class AclLiteModel:
     def __init__(self, model_path, load_type=0):
         print("Init model resource start...")
         self._model_desc = None
-        if not Path(model_path).is_file():
-            print(f"model_path failed, please check. model_path={model_path}")
-            return
         try:
             self._model_desc = chip.Model(model_path)
+        except FileNotFoundError:
+            print(f"model_path failed, please check. model_path={model_path}")
         except chip.AclError as error:
             raise Exception(f"acl.mdl.load_from_file failed ret_int={error.status}") from None
+        self._is_destroyed = False
         models.append(self)
 
     def execute(self, input_list):
@@ -33,5 +31,9 @@ class AclLiteModel:
             return None
 
     def destroy(self):
-        if self._model_desc is not None:
+        if not self._is_destroyed and self._model_desc is not None:
             self._model_desc.unload()
+        self._is_destroyed = True
+
+    def __del__(self):
+        self.destroy()

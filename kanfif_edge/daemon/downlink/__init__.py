@@ -1,0 +1,1 @@
+"""Results on their way out: the export formats, and the ground side of the space packets."""

@@ -1,0 +1,1 @@
+"""The daemon over HTTP: the Open Inference Protocol, Prometheus metrics and the status page."""

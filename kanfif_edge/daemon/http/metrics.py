@@ -1,0 +1,92 @@
+"""The daemon's figures in Prometheus's text format."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from datetime import timezone
+from types import SimpleNamespace
+from typing import Any, Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
+
+from kanfif_edge import __version__
+from kanfif_edge.daemon.downlink.records import time_of
+from kanfif_edge.daemon.http.storms import recent_storms, visible
+from kanfif_edge.daemon.journal import JournalError
+from kanfif_edge.daemon.service import Service
+from kanfif_edge.daemon.status import COUNTERS, Status
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+# By the names of Status's fields.
+_GAUGES = {
+    "ready": "1 while inference is being answered",
+    "taking_input": "0 while the disk or the quota is full",
+    "on_trial": "1 while a new model is on trial",
+    "npu_fallback": "1 while the CPU stands in for a failing NPU",
+    "uptime_seconds": "Time since the daemon started",
+    "seconds_since_check": "Time since the last good full check",
+    "inbox_backlog": "Files in the inbox",
+    "waiting_observations": "Observations that wait for their history",
+    "unacknowledged_results": "Results that the ground has not acknowledged",
+    "used_bytes": "Size of the state folder",
+    "quota_bytes": "Quota of the state folder",
+    "temperature_celsius": "The chip's temperature",
+    "power_watts": "The chip's power",
+}
+_BUCKETS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1, 5, 30)
+
+
+class Metrics:
+    def __init__(self, service: Service) -> None:
+        self.queued = 0
+        self._service = service
+        self._registry = registry = CollectorRegistry()
+        self._responses = Counter("kanfif_http_responses", "HTTP responses", ["code"], registry=registry)
+        self._successes = self._responses.labels(200)
+        self._samples = Counter("kanfif_http_samples", "Samples answered over HTTP", registry=registry)
+        self._seconds = Histogram(
+            "kanfif_http_inference_seconds", "From headers to answer", buckets=_BUCKETS, registry=registry
+        )
+        ProcessCollector(registry=registry)
+
+    def count_response(self, status: int) -> None:
+        (self._successes if status == 200 else self._responses.labels(status)).inc()
+
+    def count_inference(self, samples: int, seconds: float) -> None:
+        self._samples.inc(samples)
+        self._seconds.observe(seconds)
+
+    def render(self, status: Status) -> bytes:
+        """Reads the journal, so it blocks."""
+        families = [*self._registry.collect(), *self._health(status)]
+        if self._service.journal.signature.task == "cyclone":
+            with suppress(JournalError):  # the health figures matter most when the disk is failing
+                families += self._storms()
+        scrape: Any = SimpleNamespace(collect=lambda: families)
+        return generate_latest(scrape)
+
+    def _health(self, status: Status) -> Iterator[Metric]:
+        identity = {"version": __version__, "model_hash": status.model_hash, "device": status.device}
+        yield InfoMetricFamily("kanfif", "The release, the model and the device in use", identity)
+        yield GaugeMetricFamily("kanfif_problems", "Problems on the status page", len(status.problems))
+        yield GaugeMetricFamily("kanfif_http_queue", "Inference requests under way", self.queued)
+        for name, meaning in _GAUGES.items():
+            if getattr(status, name) is not None:
+                yield GaugeMetricFamily(f"kanfif_{name}", meaning, getattr(status, name))
+        for name, meaning in COUNTERS.items():
+            yield CounterMetricFamily(f"kanfif_{name}", meaning, status.counters.get(name, 0))
+
+    def _storms(self) -> list[Metric]:
+        wind = GaugeMetricFamily("kanfif_storm_wind_kt", "A storm's latest wind", labels=["storm"])
+        rmw = GaugeMetricFamily("kanfif_storm_rmw_nmi", "A storm's latest RMW", labels=["storm"])
+        seen = GaugeMetricFamily("kanfif_storm_time_seconds", "The Unix time of those", labels=["storm"])
+        latest = {
+            visible(storm): results[-1] for storm, results in recent_storms(self._service.journal).items()
+        }
+        for storm, result in latest.items():
+            wind.add_metric([storm], result.outputs["wind_kt"])
+            rmw.add_metric([storm], result.outputs["rmw_nmi"])
+            seen.add_metric([storm], time_of(result).replace(tzinfo=timezone.utc).timestamp())
+        return [wind, rmw, seen]

@@ -1,0 +1,145 @@
+"""Inference requests and answers in the Open Inference Protocol, with its binary tensor extension.
+
+The checks are written out, rather than left to pydantic, because they run on every request.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import Any, Dict, Mapping, NamedTuple, Optional
+
+import numpy as np
+
+from kanfif_edge.daemon.http.json_tensors import read_header, read_tensor
+from kanfif_edge.errors import InputError
+from kanfif_edge.tasks.base import Arrays, Shape, Task
+
+HEADER_LENGTH = "Inference-Header-Content-Length"
+_FP32 = np.dtype("<f4")
+_KINDS = {dict: "an object", list: "an array", str: "a string", int: "a whole number", bool: "true or false"}
+
+
+class InferRequest(NamedTuple):
+    id: Optional[str]
+    inputs: Arrays
+    outputs: Dict[str, bool]  # those asked for, in order, and whether each is wanted in binary
+
+
+def describe_tensors(shapes: Mapping[str, Shape]) -> list[dict[str, Any]]:
+    return [{"name": name, "datatype": "FP32", "shape": [-1, *shape]} for name, shape in shapes.items()]
+
+
+async def parse_request(text: bytearray, binary: np.ndarray, task: Task, max_batch: int) -> InferRequest:
+    """`text` is the body's JSON and `binary` the bytes after it, of which binary inputs are views."""
+    header = read_header(text)
+    if type(header) is not dict:
+        raise InputError('The request must be a JSON object, such as {"inputs": [...]}.')
+    outputs = _wanted_outputs(header, task)
+    tensors = _by_name(header, "inputs", task.inputs)
+    if len(tensors) != len(task.inputs):
+        raise InputError(f"This model takes the inputs {list(task.inputs)}, not {list(tensors)}. Give each.")
+    shapes = {name: _shape(tensor, task.inputs[name], max_batch) for name, tensor in tensors.items()}
+    inputs, offset = {}, 0
+    for name, tensor in tensors.items():
+        size = _member(_parameters(tensor), "binary_data_size", int)
+        if size is not None and "data" not in tensor:
+            inputs[name] = _view(name, binary, offset, size, shapes[name])
+            offset += size
+        elif size is None and type(tensor.get("data")) is memoryview:
+            inputs[name] = await read_tensor(name, tensor["data"], shapes[name])
+        else:
+            raise InputError(f"{name} needs either `data`, an array of numbers, or a binary_data_size.")
+    if offset != len(binary):
+        raise InputError(
+            f"{len(binary):,} bytes follow the JSON, but its binary_data_size values add up to {offset:,}. "
+            f"Check them, and {HEADER_LENGTH}."
+        )
+    return InferRequest(_member(header, "id", str), inputs, outputs)
+
+
+def format_answer(
+    request: InferRequest, outputs: Mapping[str, np.ndarray], members: dict[str, Any]
+) -> tuple[bytes, int | None]:
+    """The body, whose JSON also holds `members`, and that JSON's length if binary tensors follow it."""
+    tensors, blocks = [], []
+    for name, in_binary in request.outputs.items():
+        array = np.asarray(outputs[name], _FP32)
+        tensor: dict[str, Any] = {"name": name, "datatype": "FP32", "shape": array.shape}
+        if in_binary:
+            blocks.append(array.tobytes())
+            tensor["parameters"] = {"binary_data_size": array.nbytes}
+        else:  # JSON has no NaN
+            tensor["data"] = np.where(np.isfinite(array), array.astype(object), None).ravel().tolist()
+        tensors.append(tensor)
+    identity = {} if request.id is None else {"id": request.id}
+    header = json.dumps({**members, **identity, "outputs": tensors}).encode()
+    return b"".join([header, *blocks]), len(header) if blocks else None
+
+
+def _member(members: Mapping[str, Any], key: str, kind: type, default: Any = None) -> Any:
+    value = members.get(key)
+    if value is None:
+        return default
+    if type(value) is not kind:
+        raise InputError(f"`{key}` must be {_KINDS[kind]}, not {value!r:.60}. Correct it.")
+    return value
+
+
+def _parameters(members: Mapping[str, Any]) -> dict[str, Any]:
+    return _member(members, "parameters", dict, {})
+
+
+def _by_name(header: Mapping[str, Any], key: str, known: Mapping[str, Shape]) -> dict[str, dict[str, Any]]:
+    tensors: dict[str, dict[str, Any]] = {}
+    for tensor in _member(header, key, list, ()):
+        name = tensor.get("name") if type(tensor) is dict else None
+        if type(name) is not str or name not in known:
+            raise InputError(
+                f"This model's {key} are {list(known)}, not {name!r:.60}. Name one in each entry."
+            )
+        if name in tensors:
+            raise InputError(f"{name} appears twice in `{key}`. Give it once.")
+        tensors[name] = tensor
+    return tensors
+
+
+def _wanted_outputs(header: Mapping[str, Any], task: Task) -> dict[str, bool]:
+    default = _member(_parameters(header), "binary_data_output", bool, False)
+    wanted = {}
+    for name, tensor in _by_name(header, "outputs", task.outputs).items():
+        parameters = _parameters(tensor)
+        if parameters.get("classification") or "shared_memory_region" in parameters:
+            raise InputError(f"This server has no classification or shared memory. Ask for {name} plainly.")
+        wanted[name] = _member(parameters, "binary_data", bool, default)
+    return wanted or dict.fromkeys(task.outputs, default)
+
+
+def _shape(tensor: Mapping[str, Any], sample: Shape, max_batch: int) -> list[int]:
+    name, datatype, shape = tensor["name"], tensor.get("datatype"), _member(tensor, "shape", list, [])
+    if datatype != "FP32":
+        raise InputError(f"{name} has datatype {datatype!r:.60}. Send it as FP32.")
+    if set(map(type, shape)) != {int} or tuple(shape[1:]) != tuple(sample):
+        wanted = ", ".join(map(str, ("N", *sample)))
+        raise InputError(f"{name} has shape {shape!r:.60}, but must be [{wanted}] for N samples.")
+    if not 1 <= shape[0] <= max_batch:
+        raise InputError(
+            f"{name} holds {shape[0]!r:.30} samples, and the limit is 1 to {max_batch:,} a request. "
+            "Split the batch, or raise max_batch."
+        )
+    return shape
+
+
+def _view(name: str, binary: np.ndarray, offset: int, size: int, shape: list[int]) -> np.ndarray:
+    needed = _FP32.itemsize
+    for length in shape:
+        needed *= length
+    if size != needed:
+        raise InputError(
+            f"{name} has binary_data_size {size!r:.30}, but FP32 {shape} takes {needed:,} bytes."
+        )
+    if offset + size > len(binary):
+        raise InputError(
+            f"The body ends {offset + size - len(binary):,} bytes before the end of {name}. "
+            f"Send all of it, and check {HEADER_LENGTH}."
+        )
+    return np.ndarray(shape, _FP32, binary.data, offset)

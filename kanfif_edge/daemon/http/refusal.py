@@ -1,0 +1,30 @@
+"""Requests that are turned away."""
+
+from __future__ import annotations
+
+import json
+from typing import Mapping
+
+from aiohttp import web
+
+
+class Refusal(Exception):
+    """The message names the cause and the remedy."""
+
+    def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status, self.headers = status, headers
+
+    def response(self) -> web.Response:
+        return json_response({"error": str(self)}, self.status, self.headers)
+
+
+def busy(message: str) -> Refusal:
+    return Refusal(503, message, {"Retry-After": "1"})
+
+
+def json_response(
+    content: object, status: int = 200, headers: Mapping[str, str] | None = None
+) -> web.Response:
+    body = json.dumps(content).encode()
+    return web.Response(body=body, status=status, headers=headers, content_type="application/json")

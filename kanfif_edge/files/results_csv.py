@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import csv
-import re
 from typing import Any, Iterable, Mapping, Sequence, TextIO
 
 import numpy as np
 
+from kanfif_edge.files.text import printable
 from kanfif_edge.tasks.base import Prediction, Shape
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
-# Control characters, and the stand-ins for bytes of a file name that are not valid text.
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class ResultsCsv:
@@ -61,5 +59,5 @@ def format_number(value: float) -> str:
 
 def as_text(text: str) -> str:
     """A cell that a spreadsheet will not run as a formula, and that UTF-8 can encode."""
-    text = _UNPRINTABLE.sub(lambda match: ascii(match.group())[1:-1], text)
+    text = printable(text)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

@@ -1,26 +1,52 @@
 """Runs an unconverted model, to record what a conversion must reproduce."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
 
 import numpy as np
 import torch
 
 from kanfif_edge.bundle.reference import Origin, Reference
-from kanfif_edge.errors import InputError
+from kanfif_edge.errors import DeviceError, InputError
 from kanfif_edge.nets.checkpoint import TrainedModel
 from kanfif_edge.tasks.base import Arrays
 
 _BATCH_BYTES = 16 << 20
 
 
-def record_reference(trained: TrainedModel, inputs: Arrays, device: str = "cpu") -> Reference:
+def recording_device(name: str) -> str:
+    if name not in ("auto", "cpu", "cuda"):
+        raise InputError(f"PyTorch records on cpu or cuda, not on {name!r}. Leave out --device.")
+    if name != "cpu" and torch.cuda.is_available():
+        return "cuda"
+    if name == "cuda":
+        raise DeviceError("PyTorch finds no CUDA device. Check the driver and PyTorch's build.")
+    return "cpu"
+
+
+@contextmanager
+def _allowing_tf32(allowed: bool) -> Iterator[None]:
+    """Left alone, PyTorch uses TF32 in convolutions and LSTMs but not in products."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    before = cudnn.allow_tf32, matmul.allow_tf32
+    cudnn.allow_tf32 = matmul.allow_tf32 = allowed
+    try:
+        yield
+    finally:
+        cudnn.allow_tf32, matmul.allow_tf32 = before
+
+
+def record_reference(
+    trained: TrainedModel, inputs: Arrays, device: str = "cpu", tf32: bool = False
+) -> Reference:
     feeds, flags = trained.task.encode(inputs)
     on_cuda = torch.device(device).type == "cuda"
     module = copy.deepcopy(trained.module).to(device) if on_cuda else trained.module
     batch = max(1, _BATCH_BYTES // sum(feed[0].nbytes for feed in feeds))
     parts = []
-    with torch.no_grad():
+    with torch.no_grad(), _allowing_tf32(tf32) if on_cuda else nullcontext():
         for start in range(0, len(flags), batch):
             result = module(*(torch.tensor(feed[start : start + batch], device=device) for feed in feeds))
             parts.append(
@@ -39,7 +65,7 @@ def record_reference(trained: TrainedModel, inputs: Arrays, device: str = "cpu")
     origin = Origin(
         device=f"cuda ({torch.cuda.get_device_name(device)})" if on_cuda else "cpu",
         versions=versions,
-        tf32=(torch.backends.cudnn.allow_tf32 or torch.backends.cuda.matmul.allow_tf32) if on_cuda else None,
+        tf32=tf32 if on_cuda else None,
         source_sha256=trained.source_sha256,
     )
     return Reference(inputs, outputs, origin)

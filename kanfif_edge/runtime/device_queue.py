@@ -24,6 +24,7 @@ class DeviceQueue(ABC):
 
     # Any positive number of samples, in the calling thread. An attribute, to spare `predict` a call.
     run: Callable[[Sequence[np.ndarray]], list[np.ndarray]]
+    runtime: str
     worker_pid: int | None = None
 
     def __init__(self, device: str, batch: int, slots: Sequence[Slot]) -> None:
@@ -57,7 +58,7 @@ class LocalQueue(DeviceQueue):
     def __init__(self, runner: Runner, task: Task, depth: int) -> None:
         super().__init__(runner.device, runner.batch, map_slots(task, runner.batch, depth))
         self._runner = runner
-        self.run = runner.run
+        self.run, self.runtime = runner.run, runner.runtime
 
     def start(self, slot: Slot, count: int) -> Callable[[], Reply]:
         return partial(self.call, slot.filled(count))

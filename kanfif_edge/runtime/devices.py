@@ -36,7 +36,8 @@ def open_runner(bundle: Bundle, device: str, threads: int, runtime: str | None =
         raise
     except Exception as error:  # onnxruntime's errors share no narrower base
         raise DeviceError(
-            f"onnxruntime cannot load {bundle.path} on {device}: {error} Upgrade onnxruntime, or convert again."
+            f"onnxruntime cannot load {bundle.path} on {device}: {error} "
+            "Upgrade onnxruntime, or convert again."
         ) from error
 
 

@@ -34,7 +34,7 @@ def check_known_answers(
         if not agreement.passed:
             raise WrongAnswers(
                 f"The {device} device fails the bundle's known answers: {name} is off by up to "
-                f"{agreement.max:.3g}, over the tolerance of {agreement.tolerance:.3g}. Its results cannot be "
-                f"trusted. `kanfif-edge parity {bundle.path} --device {device}` shows the errors."
+                f"{agreement.max:.3g}, over the tolerance of {agreement.tolerance:.3g}. "
+                f"`kanfif-edge parity {bundle.path} --device {device}` shows the errors."
             )
     return agreements

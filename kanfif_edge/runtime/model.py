@@ -56,7 +56,7 @@ class Model:
         return self._pipeline.submit(inputs)
 
     def submit_and_linger(self, inputs: Mapping[str, Any], seconds: float) -> Future[Prediction]:
-        """`submit` for an event loop: a reply that an idle worker gives in `seconds` costs no thread switch."""
+        """`submit` for an event loop: an idle worker's reply within `seconds` costs no thread switch."""
         return self._pipeline.submit(inputs, seconds)
 
     @overload

@@ -28,6 +28,8 @@ def open_session(
 
 
 class OnnxRunner(Runner):
+    runtime = f"onnxruntime {onnxruntime.__version__}"
+
     def __init__(self, session: onnxruntime.InferenceSession, device: str, batch: int, static: bool) -> None:
         self.device, self.batch, self.static = device, batch, static
         self._session = session

@@ -14,6 +14,7 @@ class Runner(ABC):
     """One loaded graph. Arrays are C-contiguous float32, in the manifest's order."""
 
     device: str
+    runtime: str  # the library that runs it
     batch: int  # the most samples in one `infer`
     static: bool  # whether `infer` needs exactly `batch` samples
 

@@ -19,9 +19,10 @@ from kanfif_edge.runtime.devices import device_batch, open_runner
 from kanfif_edge.runtime.slots import map_slots
 
 REQUEST = struct.Struct("=II")  # a slot's number, and the samples in it
-# Seconds in the back end, and the length of the JSON failure that follows, if any. The first says "ready".
+# Seconds in the back end, and the length of the note that follows, if any: a kind and a text, in JSON.
 REPLY = struct.Struct("=dI")
-_MESSAGE_CHARACTERS = 2000
+READY = "ready"  # the first note, which names the library; any other kind names an error
+_NOTE_CHARACTERS = 2000
 
 
 class Orders(NamedTuple):
@@ -45,9 +46,13 @@ def main() -> None:
     except Exception as error:
         kind = type(error).__name__
         message = str(error) if isinstance(error, KanfifError) else f"The back end raised {kind}: {error}"
-        failure = json.dumps([kind, message[:_MESSAGE_CHARACTERS]]).encode()
         with suppress(BrokenPipeError):
-            os.write(replies, REPLY.pack(0, len(failure)) + failure)
+            _send_note(replies, kind, message)
+
+
+def _send_note(replies: int, kind: str, text: str) -> None:
+    note = json.dumps([kind, text[:_NOTE_CHARACTERS]]).encode()
+    os.write(replies, REPLY.pack(0, len(note)) + note)
 
 
 def _die_with_parent() -> None:
@@ -71,7 +76,7 @@ def _serve(orders: Orders, requests: int, replies: int) -> None:
         raise BundleError(f"{bundle.path} now holds another model than the one loaded. Load it again.")
     slots = map_slots(bundle.task, device_batch(bundle.manifest, orders.device), orders.slots, orders.memory)
     with closing(open_runner(bundle, orders.device, orders.threads, orders.runtime)) as runner:
-        os.write(replies, REPLY.pack(0, 0))
+        _send_note(replies, READY, runner.runtime)
         for request in iter(lambda: os.read(requests, REQUEST.size), b""):
             number, count = REQUEST.unpack(request)
             outputs, seconds = timed_run(runner, slots[number].filled(count))

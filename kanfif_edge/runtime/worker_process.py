@@ -15,7 +15,7 @@ from contextlib import suppress
 from kanfif_edge.errors import BundleError, DeviceError, InputError, KanfifError, SetupError
 from kanfif_edge.runtime.device_queue import Reply
 from kanfif_edge.runtime.slots import Slot
-from kanfif_edge.runtime.worker import REPLY, REQUEST, Orders
+from kanfif_edge.runtime.worker import READY, REPLY, REQUEST, Orders
 
 # Not multiprocessing, which would import the user's __main__ again, or fork a process that has used ACL.
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from kanfif_edge.runtime.worker import main; main()"
@@ -41,7 +41,7 @@ class WorkerProcess:
         self._name, self._timeout = f"The {orders.device} worker", timeout
         self._pending: deque[Call] = deque()
         self._sending, self._receiving = threading.Lock(), threading.Lock()
-        self._failed = False
+        self._failed, self.runtime = False, ""
         (their_requests, requests), (replies, their_replies) = os.pipe(), os.pipe()
         self._requests, self._replies = os.fdopen(requests, "wb", 0), os.fdopen(replies, "rb", 0)
         self._poll = select.poll()
@@ -130,14 +130,18 @@ class WorkerProcess:
             self._kill()
             raise DeviceError(f"{self._name} timed out after {timeout:g} s and was killed. {_REMEDY}")
         reply = self._replies.read(REPLY.size)
-        seconds, failure_bytes = REPLY.unpack(reply) if reply else (0, 0)
-        if reply and not failure_bytes:
-            return seconds
+        if reply:
+            seconds, note_bytes = REPLY.unpack(reply)
+            if not note_bytes:
+                return seconds
+            kind, text = json.loads(self._replies.read(note_bytes))
+            if kind == READY:
+                self.runtime = text
+                return seconds
         self._await_exit()
         self._kill()
         if reply:
-            kind, message = json.loads(self._replies.read(failure_bytes))
-            raise _ERRORS.get(kind, DeviceError)(message)
+            raise _ERRORS.get(kind, DeviceError)(text)
         raise DeviceError(f"{self._name} crashed ({_describe_exit(self._process.returncode)}). {_REMEDY}")
 
     def _kill(self) -> None:

@@ -97,7 +97,7 @@ class WorkerQueue(DeviceQueue):
         except BaseException:
             worker.stop()
             raise
-        self.worker_pid = worker.pid
+        self.worker_pid, self.runtime = worker.pid, worker.runtime
         return worker
 
 

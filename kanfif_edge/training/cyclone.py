@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, field_validator
 from torch import Tensor
 from tqdm import tqdm
 
@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 # Past these, a label is a fill value, and one would stretch the range of all the others.
 _POSSIBLE = {**{name: span[:2] for name, span in POSSIBLE.items()}, "wind": (0, 250), "RMW": (0, 900)}
 _LABELS = dict(zip(TARGETS, ("wind", "RMW")))
+_WIDEST = 1024
 
 
 class _Data(Settings):
@@ -44,6 +45,14 @@ class _Tables(Settings):
     network: KanFifConfig
     data: _Data
     loss: _Loss
+
+    @field_validator("network")
+    @classmethod
+    def _fits_in_memory(cls, config: KanFifConfig) -> KanFifConfig:
+        for name, width in config.widths:
+            if width > _WIDEST:
+                raise ValueError(f"widths.{name} is over the limit of {_WIDEST}; narrow it")
+        return config
 
 
 class CycloneFamily(Family):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import List, NamedTuple, Optional, Sequence, Tuple
 
 from kanfif_edge.daemon.downlink.packets import read_records
-from kanfif_edge.daemon.downlink.records import Kind, decode_record
+from kanfif_edge.daemon.downlink.records import Kind, Record, decode_record
 from kanfif_edge.daemon.journal import Result
 from kanfif_edge.errors import InputError
 
@@ -25,7 +25,8 @@ class Reception(NamedTuple):
 def receive(files: Sequence[Path], apid: int) -> Reception:
     """The files' packets may repeat, be damaged, or be cut where one file ends and the next begins."""
     stream = _joined(files)
-    records, unusable = {}, len(stream)
+    records: dict[int, Record] = {}
+    unusable = len(stream)
     for sequence, content, carried in read_records(stream, apid):
         record = decode_record(sequence, content)
         if not record:

@@ -19,7 +19,7 @@ class Kind(NamedTuple):
 
     @property
     def signature(self) -> Signature:
-        outputs = dict.fromkeys(self.outputs, ())
+        outputs: dict[str, tuple[int, ...]] = dict.fromkeys(self.outputs, ())
         return Signature(task=self.task, key_columns=self.key_columns, inputs={}, outputs=outputs)
 
 

@@ -27,7 +27,7 @@ class Connection(web.RequestHandler):
             server,
             loop=asyncio.get_running_loop(),
             logger=_SILENT,
-            access_log=None,
+            access_log=None,  # type: ignore[arg-type]
             auto_decompress=False,  # it would inflate without a limit
             read_bufsize=_READ_BUFFER,
             keepalive_timeout=2 * timeout,

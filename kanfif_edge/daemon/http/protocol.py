@@ -6,6 +6,7 @@ The checks are written out, rather than left to pydantic, because they run on ev
 from __future__ import annotations
 
 import json
+import math
 from typing import Any, Dict, Mapping, NamedTuple, Optional
 
 import numpy as np
@@ -69,7 +70,7 @@ def format_answer(
             blocks.append(array.tobytes())
             tensor["parameters"] = {"binary_data_size": array.nbytes}
         else:  # JSON has no NaN
-            tensor["data"] = np.where(np.isfinite(array), array.astype(object), None).ravel().tolist()
+            tensor["data"] = [value if math.isfinite(value) else None for value in array.ravel().tolist()]
         tensors.append(tensor)
     identity = {} if request.id is None else {"id": request.id}
     header = json.dumps({**members, **identity, "outputs": tensors}).encode()

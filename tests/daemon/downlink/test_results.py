@@ -1,0 +1,124 @@
+"""`results` in its text formats."""
+
+import csv
+import io
+import json
+
+import pytest
+
+from kanfif_edge.tasks.tensor.task import TensorTask
+from tests.journals import MODEL_HASH, record, result, storm_result
+
+AWKWARD = '=1+1,"台风"\n'
+
+
+@pytest.fixture
+def state(tmp_path):
+    results = [storm_result(step=1, flags=["wind_out_of_range"]), storm_result(), storm_result(AWKWARD)]
+    return record(tmp_path / "state", results)
+
+
+def fields_of(text):
+    return [[field.strip() for field in line.split(",")] for line in text.splitlines()]
+
+
+def test_csv_is_by_storm_and_time_and_names_stay_text(cli, state):
+    header, *rows = csv.reader(io.StringIO(cli("results", "--state", state).text))
+    assert header == ["storm", "time", "wind_kt", "rmw_nmi", "flags", "model_hash", "device", "sequence"]
+    assert rows[0][0] == '\'=1+1,"台风"\\n'
+    assert rows[1:] == [
+        ["SURIGAE", "2021-04-17T06:00:00Z", "120.2500", "15.5000", "", MODEL_HASH, "cpu", "2"],
+        [
+            "SURIGAE",
+            "2021-04-17T09:00:00Z",
+            "120.2500",
+            "15.5000",
+            "wind_out_of_range",
+            MODEL_HASH,
+            "cpu",
+            "1",
+        ],
+    ]
+
+
+def test_json_lines_hold_everything(cli, state):
+    rows = list(map(json.loads, cli("results", "--state", state, "--format", "jsonl").text.splitlines()))
+    assert rows[0]["storm"] == AWKWARD and rows[2]["flags"] == ["wind_out_of_range"]
+    assert rows[1] == {
+        **{
+            "storm": "SURIGAE",
+            "time": "2021-04-17T06:00:00Z",
+            "wind_kt": 120.25,
+            "rmw_nmi": 15.5,
+            "flags": [],
+        },
+        **{"model_hash": MODEL_HASH, "device": "cpu", "sequence": 2, "computed_at": "2021-04-17T06:05:00Z"},
+        **{"lat": 12.34, "lon": 129.56},
+    }
+
+
+def test_other_tasks_have_csv_and_json_lines_only(cli, tmp_path):
+    rows = [result(("a.npy", "0"), {"output": [0.5, float("nan")]})]
+    command = ("results", "--state", record(tmp_path / "s", rows, TensorTask({"x": (1,)}, {"output": (2,)})))
+    assert cli(*command).text.startswith("file,row,output_0,output_1,flags,")
+    assert json.loads(cli(*command, "--format", "jsonl").text)["output"] == [0.5, None]
+    for form in ("atcf", "ccsds"):
+        run = cli(*command, "--format", form)
+        assert (run.status, run.out) == (2, b"") and "Use csv or jsonl" in run.err
+
+
+def test_a_fix_has_the_columns_of_a_real_analysis_fix(cli, tmp_path, shared):
+    real = (shared / "cyclone/atcf/fal132023.dat").read_text().splitlines()
+    line = next(line for line in real if ",  70, ANAL," in line and "JHT" in line)
+    fix = storm_result("AL132023", wind=116.4, rmw=8.6, lat=17.9, lon=305.9)
+    state = record(tmp_path / "state", [fix._replace(key=("AL132023", "2023-09-08T12:00:00Z"))])
+    ours = cli("results", "--state", state, "--format", "atcf").text.rstrip("\n").split(",")
+    theirs = line.split(",")
+    assert list(map(len, ours)) == list(map(len, theirs))
+    for place in (0, 1, 2, 3, 4, 7, 8, 11, 27):
+        assert ours[place] == theirs[place]
+
+
+def test_a_storm_number_is_never_made_up(cli, tmp_path):
+    state = record(tmp_path / "state", [storm_result(name) for name in ("02w", "Goni", "SURIGAE")])
+    run = cli("results", "--state", state, "--format", "atcf", "--storm-id", "surigae=wp022021")
+    assert [row[:2] for row in fields_of(run.text)] == [["WP", "02"], ["WP", "00"], ["WP", "02"]]
+    assert run.status == 0 and "'Goni'" in run.err and "SURIGAE" not in run.err
+    assert cli("results", "--state", state, "--format", "atcf", "--storm-id", "Goni=XX01").status == 2
+
+
+def test_positions_give_hemispheres_and_basins(cli, tmp_path):
+    places = {
+        (15, 88): ["IO", "1500N", "8800E"],
+        (15.004, 180): ["WP", "1500N", "18000E"],
+        (20, 193.7): ["CP", "2000N", "16630W"],
+        (14.7, -99.6): ["EP", "1470N", "9960W"],
+        (21, -95): ["AL", "2100N", "9500W"],
+        (12, -82): ["AL", "1200N", "8200W"],
+        (-17.26, 178): ["SH", "1726S", "17800E"],
+        (-29, -45): ["SL", "2900S", "4500W"],
+    }
+    results = [storm_result(step=step, lat=lat, lon=lon) for step, (lat, lon) in enumerate(places)]
+    rows = fields_of(cli("results", "--state", record(tmp_path / "s", results), "--format", "atcf").text)
+    assert [[row[0], *row[7:9]] for row in rows] == list(places.values())
+
+
+def test_odd_names_and_values_never_shift_a_fixs_columns(cli, tmp_path):
+    results = [storm_result(name) for name in (AWKWARD, "台风" * 60 + "a", "台风" * 60 + "b", "\udcff")]
+    results.append(
+        storm_result("\udcffz", wind=1234, rmw=float("nan"), flags=["wind_out_of_range", "suspect"])
+    )
+    text = cli("results", "--state", record(tmp_path / "state", results), "--format", "atcf").text
+    rows = fields_of(text)
+    assert text.isascii() and len(set(map(len, text.splitlines()))) == 1
+    assert set(map(len, rows)) == {39} and len({row[38] for row in rows}) == 5
+    (odd,) = [row for row in rows if "suspect" in row[38]]
+    assert (odd[6], odd[11], odd[12], odd[27]) == ("F", "", "3", "")
+
+
+def test_mistakes_are_explained_and_harm_nothing(cli, state, tmp_path):
+    assert "holds no journal" in cli("results", "--state", tmp_path).err
+    assert "Add --pending" in cli("results", "--state", state, "--limit", 1).err
+    assert cli("results", "--state", state, "-o", state / "journal.sqlite").status == 2
+    assert cli("results", "--state", state, "--format", "xml").status == 2
+    assert len(cli("results", "--state", state).text.splitlines()) == 4

@@ -1,17 +1,17 @@
-"""Text for terminals and logs."""
+"""Users' text in messages and reports."""
 
 from __future__ import annotations
 
 import re
 from typing import Sequence
 
-# Control characters, and the stand-ins for those bytes of a file name that are not valid text.
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+# Control characters, line breaks, direction overrides, and the bytes of a file name that are not valid text.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def printable(text: str) -> str:
-    """Users' text on one line, with escapes for whatever a terminal would obey or UTF-8 would refuse."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match.group())[1:-1], text)
+def printable(text: object) -> str:
+    """Escapes control characters, which a file name may hold."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match.group())[1:-1], str(text))
 
 
 def aligned(rows: Sequence[Sequence[str]], labels: int = 1) -> list[str]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Sequence
-
 import numpy as np
 
 # The fewest runs with which MLPerf's rule (a binomial bound, 99% confidence) estimates each percentile.
@@ -13,9 +11,9 @@ _MOST_DRIFT = 0.2
 _LONGEST_TAILS = {90: 1.5, 99: 3.0}  # as multiples of the median
 
 
-def summarise(seconds: Sequence[float]) -> dict[str, float | None]:
+def summarise(seconds: np.ndarray) -> dict[str, float | None]:
     """In milliseconds. A percentile is None if there were too few runs for it."""
-    times = 1000 * np.asarray(seconds)
+    times = 1000 * seconds
     percentiles = {
         f"p{rank}": float(np.percentile(times, rank)) if len(times) >= least else None
         for rank, least in LEAST_RUNS.items()
@@ -23,8 +21,7 @@ def summarise(seconds: Sequence[float]) -> dict[str, float | None]:
     return {"min": float(times.min()), "mean": float(times.mean()), **percentiles, "max": float(times.max())}
 
 
-def describe_noise(seconds: Sequence[float]) -> str | None:
-    times = np.asarray(seconds)
+def describe_noise(times: np.ndarray) -> str | None:
     median = np.median(times)
     drift = np.ptp([np.median(stretch) for stretch in np.array_split(times, _STRETCHES)]) / median
     if drift > _MOST_DRIFT:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import platform
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -110,7 +111,7 @@ def _scripts(current: Cann) -> list[Path]:
 
 
 def _sourced(script: Path) -> dict[str, str]:
-    command = ["/bin/bash", "-c", 'source "$0" >&2; command -p env -0', str(script)]
+    command = ["/bin/bash", "-c", f"source {shlex.quote(str(script))} >&2; command -p env -0"]
     remedy = f"Run `source {script}` in bash to see why, or reinstall CANN."
     try:
         result = subprocess.run(

@@ -11,7 +11,7 @@ from kanfif_edge.errors import InputError
 from kanfif_edge.files.settings import Settings, read_toml
 from kanfif_edge.files.shipped import CHIPS
 
-Verdict = Literal["rejected", "ai_cpu"]
+Verdict = Literal["rejected", "ai_cpu", "doubtful"]
 
 
 class Chip(Settings):
@@ -33,11 +33,16 @@ class Limit(Settings):
 class Operator(Settings):
     opsets: Tuple[int, int] = (8, 18)
     fp32: Optional[List[str]] = None
+    int64: Optional[List[str]] = None
     ai_cpu: List[str] = []
+    doubt: str = ""
     limits: List[Limit] = []
 
     def runs_in_fp32(self, chip: Chip) -> bool:
         return self.fp32 is None or chip.family in self.fp32
+
+    def runs_in_int64(self, chip: Chip) -> bool:
+        return self.int64 is None or chip.family in self.int64
 
 
 class OperatorTable(Settings):

@@ -1,0 +1,1 @@
+"""`inspect`: what a graph costs, and where each chip would run its nodes."""

@@ -1,0 +1,47 @@
+"""What is known of a graph's tensors before it runs."""
+
+import onnx_ir as ir
+
+_RANDOM = ("Random", "Multinomial", "Bernoulli")
+
+
+def dimensions(value: ir.Value | None) -> list[int | None]:
+    """Some exporters write an unknown size as -1."""
+    shape = value.shape if value is not None else None
+    return [size if isinstance(size, int) and size >= 0 else None for size in shape or ()]
+
+
+def static_shape(value: ir.Value | None) -> list[int] | None:
+    if value is None or value.shape is None:
+        return None
+    sizes = [size for size in dimensions(value) if size is not None]
+    return sizes if len(sizes) == len(value.shape) else None
+
+
+def operands(node: ir.Node) -> list[ir.Value]:
+    return [value for value in node.inputs if value is not None]
+
+
+def has_subgraph(node: ir.Node) -> bool:
+    kinds = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
+    return any(attribute.type in kinds for attribute in node.attributes.values())
+
+
+def mark_folded(model: ir.Model) -> None:
+    """Finds the nodes that do not depend on the inputs' values. ATC computes those while it compiles."""
+    for node in model.graph.all_nodes():
+        if node.op_type in ("Shape", "Size"):
+            folded = all(static_shape(value) is not None for value in operands(node))
+        else:
+            deterministic = not (node.domain or node.op_type.startswith(_RANDOM) or has_subgraph(node))
+            folded = deterministic and all(map(is_constant, operands(node)))
+        node.meta["folded"] = folded
+
+
+def is_folded(node: ir.Node | None) -> bool:
+    """Valid after `mark_folded`."""
+    return node is not None and node.meta.get("folded", False)
+
+
+def is_constant(value: ir.Value) -> bool:
+    return value.is_initializer() or is_folded(value.producer())

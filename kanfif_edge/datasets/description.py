@@ -14,7 +14,11 @@ from kanfif_edge.tasks.cyclone.ranges import Range
 
 FORMAT_VERSION = 1
 DESCRIPTION = "dataset.json"
-_LEVELS = 3  # the root, a split, and a folder within the split
+_SPLIT_FOLDERS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 
 
 class Description(Settings):
@@ -28,16 +32,19 @@ class Description(Settings):
     def _is_not_newer(cls, content: Any) -> Any:
         version = content.get("format_version") if isinstance(content, dict) else None
         if isinstance(version, int) and version > FORMAT_VERSION:
-            raise ValueError(
-                f"it has format version {version} and this release reads {FORMAT_VERSION}; upgrade kanfif-edge"
-            )
+            raise ValueError(f"format version {version} is newer than {FORMAT_VERSION}; upgrade kanfif-edge")
         return content
 
 
+def split_named(folder_name: str) -> str | None:
+    return _SPLIT_FOLDERS.get(folder_name.lower())
+
+
 def read_description(folder: Path) -> Description | None:
-    """The description of the dataset that `folder` is, or is part of."""
+    """The description of the dataset that `folder` is, or in one of whose splits it lies."""
     folder = folder.resolve()
-    for level in [folder, *folder.parents][:_LEVELS]:
+    roots = [level.parent for level in [folder, *folder.parents][:3] if split_named(level.name)]
+    for level in [folder, *roots]:
         if (level / DESCRIPTION).is_file():
             return read_json(level / DESCRIPTION, Description)
     return None

@@ -1,19 +1,21 @@
 """Divides storms between training, validation and test, and reads a folder as those three."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from kanfif_edge.datasets.description import Description, read_description
+from kanfif_edge.datasets.description import DESCRIPTION, Description, read_description, split_named
+from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.base import Item, Skipped
 from kanfif_edge.tasks.cyclone.observation import SUFFIXES
 from kanfif_edge.tasks.cyclone.windows import NEW_STORM_AFTER, scan_windows
 
 SPLITS = ("train", "val", "test")
-TARGETS = ("wind_kt", "rmw_nmi")
-_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+LARGEST_LABELS = {"wind_kt": 250, "rmw_nmi": 900}
+TARGETS = tuple(LARGEST_LABELS)
 _PAPERS_FIRST_HELD_OUT_YEAR = 2021
 
 
@@ -82,12 +84,27 @@ def split_folders(root: Path) -> dict[str, Path]:
     entries = [entry for entry in sorted(root.iterdir()) if entry.name[0] != "."] if root.is_dir() else []
     if any(entry.name.lower().endswith(SUFFIXES) for entry in entries):
         return {}
-    named = {_SPELLINGS.get(entry.name.lower(), entry.name.lower()): entry for entry in entries}
-    return {split: named[split] for split in SPLITS if split in named and _holds_files(named[split])}
+    named = {split_named(entry.name): entry for entry in entries}
+    folders = {split: named[split] for split in SPLITS if split in named and _holds_files(named[split])}
+    if not folders and not any(entry.suffix == ".nc" for entry in entries):
+        # Read from above, a dataset would lose its splits, its kelvin limits and its mark as synthetic.
+        for inner in chain(root.glob(f"*/{DESCRIPTION}"), root.glob(f"*/*/{DESCRIPTION}")):
+            raise InputError(f"{root} is not a dataset, but {inner.parent} is. Name that folder.")
+    return folders
 
 
 def _holds_files(folder: Path) -> bool:
     return folder.is_dir() and any(entry.name[0] != "." for entry in folder.iterdir())
+
+
+def label_fault(labels: Mapping[str, float]) -> str:
+    """Why these labels cannot be learnt or scored; empty if they can."""
+    for target, most in LARGEST_LABELS.items():
+        if target not in labels:
+            return f"It has no true {target}. Give it in the name, as the authors' samples do."
+        if not 0 < labels[target] <= most:
+            return f"Its {target} of {labels[target]:g} is no storm's. Correct it in the name."
+    return ""
 
 
 def labelled_windows(folder: Path) -> tuple[list[Item], list[Skipped]]:
@@ -95,12 +112,12 @@ def labelled_windows(folder: Path) -> tuple[list[Item], list[Skipped]]:
     items, skipped = [], []
     for entry in scan_windows(folder).entries:
         if isinstance(entry, Skipped):
-            skipped.append(entry)
-        elif all(entry.labels.get(target, 0) > 0 for target in TARGETS):
-            items.append(entry)
+            # Best tracks have gaps, so in a dataset a sound file without its history is no fault.
+            skipped.append(entry._replace(rejected=not entry.reason.startswith("It lacks")))
+        elif fault := label_fault(entry.labels):
+            skipped.append(Skipped(entry.source, fault))
         else:
-            reason = "It has no true wind or RMW. Give both in its name, as the authors' samples do."
-            skipped.append(Skipped(entry.source, reason))
+            items.append(entry)
     return items, skipped
 
 

@@ -4,20 +4,22 @@ import math
 import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import numpy as np
 
+from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.cyclone.layout import STEP
 from kanfif_edge.tasks.cyclone.observation import Observation
 from kanfif_edge.tasks.cyclone.windows import NEW_STORM_AFTER
 
 GALE_KT = 34
 _CATEGORY_FLOORS_KT = (GALE_KT, 64, 83, 96, 113, 137)
-_LONGEST_BRIDGE = timedelta(hours=12)
-_NAME_CHARACTERS = 40
+_LONGEST_GAP = timedelta(hours=12) / STEP  # between two fixes
+_LONGEST_HOLE = timedelta(hours=6) / STEP  # between two values, where a fix between them lacks its own
+_NAME_CHARACTERS = 20
 
 
 class Fix(NamedTuple):
@@ -37,12 +39,18 @@ class Storm(NamedTuple):
     id: str
     name: str  # empty if it has none
     fixes: list[Fix]  # by time, none repeated
-    aliases: tuple[str, ...] = ()  # its ids in other formats
+
+    def centre(self, time: datetime) -> tuple[float, float]:
+        """Latitude and longitude, held still beyond the track's ends."""
+        known = [(fix.time - time) / STEP for fix in self.fixes]
+        lon = np.unwrap([fix.lon for fix in self.fixes], period=360)
+        return float(np.interp(0, known, [fix.lat for fix in self.fixes])), float(np.interp(0, known, lon))
 
 
 class Track(NamedTuple):
     """A storm's usable observations, and how many 3-hourly times each reason excluded."""
 
+    storm: Storm
     observations: list[Observation]
     left_out: Counter[str]
 
@@ -52,7 +60,7 @@ def category_of(wind_kt: float) -> int:
     return bisect_right(_CATEGORY_FLOORS_KT, wind_kt) - 1
 
 
-def file_names(storms: Sequence[Storm]) -> list[str]:
+def _file_names(storms: Sequence[Storm]) -> list[str]:
     """A name for each storm that is safe in a file name, and that no storm near it in time shares."""
     names = [_safe(storm.name) for storm in storms]
     namesakes = defaultdict(list)
@@ -69,7 +77,7 @@ def file_names(storms: Sequence[Storm]) -> list[str]:
 
 
 def _safe(text: str) -> str:
-    return re.sub(r"[\W_]+", "-", text.upper()).strip("-")[:_NAME_CHARACTERS]
+    return re.sub(r"[\W_]+", "-", text.upper())[:_NAME_CHARACTERS].strip("-")
 
 
 def _are_near(one: Storm, other: Storm) -> bool:
@@ -78,13 +86,13 @@ def _are_near(one: Storm, other: Storm) -> bool:
 
 
 def three_hourly(fixes: Sequence[Fix]) -> list[Fix]:
-    """Linear in time, the short way round the globe. No value is carried over more than 12 hours."""
+    """Linear in time, the short way round the globe. Long gaps and missing values stay missing."""
     midnight = fixes[0].time.replace(hour=0, minute=0, second=0)
     known = np.array([(fix.time - midnight) / STEP for fix in fixes])
     steps = np.arange(math.ceil(known[0]), math.floor(known[-1]) + 1)
     columns = np.array([fix[1:] for fix in fixes], float).T
     columns[1] = np.unwrap(columns[1], period=360)
-    lat, lon, *rest, tropical = (_bridged(steps, known, column) for column in columns)
+    lat, lon, *rest = (_bridged(steps, known, column) for column in columns[:-1])
     # Of two fixes of different types, a time between them takes the earlier one's.
     tropical = columns[-1][np.searchsorted(known, steps, side="right") - 1]
     rows = np.stack([lat, lon.round(6) % 360, *rest], axis=1).tolist()
@@ -94,41 +102,56 @@ def three_hourly(fixes: Sequence[Fix]) -> list[Fix]:
     ]
 
 
-def _bridged(steps: np.ndarray, known: np.ndarray, values: np.ndarray) -> np.ndarray:
-    known, values = known[np.isfinite(values)], values[np.isfinite(values)]
-    if not len(known):
+def _bridged(steps: np.ndarray, times: np.ndarray, values: np.ndarray) -> np.ndarray:
+    (held,) = np.nonzero(np.isfinite(values))
+    if not len(held):
         return np.full(len(steps), np.nan)
-    before = known[np.maximum(np.searchsorted(known, steps, side="right") - 1, 0)]
-    after = known[np.minimum(np.searchsorted(known, steps), len(known) - 1)]
-    between = np.interp(steps, known, values, left=np.nan, right=np.nan)
-    return np.where(after - before <= _LONGEST_BRIDGE / STEP, between, np.nan)
+    before = held[np.maximum(np.searchsorted(times[held], steps, side="right") - 1, 0)]
+    after = held[np.minimum(np.searchsorted(times[held], steps), len(held) - 1)]
+    longest = np.where(after - before > 1, _LONGEST_HOLE, _LONGEST_GAP)
+    between = np.interp(steps, times[held], values[held], left=np.nan, right=np.nan)
+    return np.where(times[after] - times[before] <= longest, between, np.nan)
 
 
-def track_of(storm: Storm, name: str) -> Track:
+def tracks_of(storms: Sequence[Storm]) -> list[Track]:
+    return [_track(storm, name) for storm, name in zip(storms, _file_names(storms))]
+
+
+def usable(tracks: Sequence[Track]) -> list[Track]:
+    """The tracks that give any observation."""
+    found = [track for track in tracks if track.observations]
+    if not found:
+        left_out = sum((track.left_out for track in tracks), Counter[str]())
+        reasons = ", ".join(f"{count} {reason}" for reason, count in left_out.items()) or "none is covered"
+        raise InputError(
+            f"The tracks give no usable 3-hourly time ({reasons}). "
+            "Give a tropical storm's track with its wind, pressure and RMW."
+        )
+    return found
+
+
+def _track(storm: Storm, name: str) -> Track:
     """Its tropical times since it first reached tropical-storm strength, which stands for its naming."""
-    track = Track([], Counter())
+    track = Track(storm, [], Counter())
     named_at, earlier_category = None, -1
-    for rank, fix in enumerate(three_hourly(storm.fixes)):
+    for fix in three_hourly(storm.fixes):
         wind, pressure, rmw = np.round([fix.wind_kt, fix.pressure, fix.rmw_nmi]).tolist()
         category = earlier_category if math.isnan(wind) else category_of(wind)
         if named_at is None and fix.tropical and wind >= GALE_KT:
             named_at = fix.time
-        missing = _missing({"position": fix.lat, "wind": wind, "pressure": pressure, "RMW": rmw}.items())
+        needed = {"position": fix.lat, "wind": wind, "pressure": pressure, "RMW": rmw}
+        missing = [label for label, value in needed.items() if math.isnan(value)]
         if named_at is None:
             track.left_out["before tropical-storm strength"] += 1
         elif not fix.tropical:
             track.left_out["not tropical"] += 1
         elif missing:
-            track.left_out[f"no {missing}"] += 1
+            track.left_out[f"no {missing[0]} in the track"] += 1
         else:
             age = (fix.time - named_at) / timedelta(hours=1)
-            values = (round(fix.lat, 4), round(fix.lon, 4), age, earlier_category if rank else -1, pressure)
+            values = (round(fix.lat, 4), round(fix.lon, 4), age, earlier_category, pressure)
             r34 = 0.0 if wind < GALE_KT else round(fix.r34_nmi, 2)
             labels = {"wind_kt": wind, "rmw_nmi": rmw, "r34_nmi": r34, "category": category}
             track.observations.append(Observation(name, fix.time, values, labels))
         earlier_category = category
     return track
-
-
-def _missing(values: Iterable[tuple[str, float]]) -> str:
-    return next((label for label, value in values if math.isnan(value)), "")

@@ -10,7 +10,8 @@ from tqdm import tqdm
 
 from kanfif_edge.datasets.description import new_dataset
 from kanfif_edge.datasets.generated_tracks import generate_storms
-from kanfif_edge.datasets.storms import file_names, track_of
+from kanfif_edge.datasets.storms import tracks_of, usable
+from kanfif_edge.datasets.tracks import read_storms
 from kanfif_edge.datasets.writing import cyclone_description, scaled, splits_of, write_sample
 from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.cyclone.layout import STEP, STEPS
@@ -31,14 +32,9 @@ def synthesize(
     if (storms is not None and storms < 1) or (steps is not None and steps < STEPS) or seed < 0:
         raise InputError(f"Ask for 1 storm or more, {STEPS} steps or more, and a seed of 0 or more.")
     with new_dataset(out, cyclone_description(SYNTHETIC_KELVIN, synthetic=True)) as draft:
-        if tracks:
-            from kanfif_edge.datasets.tracks import read_tracks
-
-            lives = [track.observations for track in read_tracks(tracks)]
-        else:
-            invented = generate_storms(storms or _GENERATED_STORMS, seed)
-            lives = [track_of(*named).observations for named in zip(invented, file_names(invented))]
-            steps = steps or _GENERATED_STEPS
+        known = read_storms(tracks) if tracks else generate_storms(storms or _GENERATED_STORMS, seed)
+        steps = steps if tracks else steps or _GENERATED_STEPS
+        lives = [track.observations for track in usable(tracks_of(known))]
         if storms and storms < len(lives):
             lives = [lives[index] for index in np.linspace(0, len(lives) - 1, storms).round().astype(int)]
         lives = [_stretch(life, steps or len(life), seed) for life in lives]

@@ -1,12 +1,16 @@
 """The bundles and devices that one evaluation compares."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 from tqdm import tqdm
 
+from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.errors import InputError
-from kanfif_edge.runtime.model import Model
+from kanfif_edge.runtime.model import Model, load
 from kanfif_edge.tasks.base import Item, Prediction
 
 
@@ -16,8 +20,26 @@ class Contender(NamedTuple):
 
     def run(self, items: Sequence[Item]) -> Iterator[Prediction | InputError]:
         """Each item's prediction, or the reason that it has none, in order."""
-        for item in tqdm(items, desc=self.label, unit="sample", disable=None, leave=False):
-            try:
-                yield self.model.predict(**item.read())
-            except InputError as error:
-                yield error
+        outcomes = self.model.map((item.read for item in items), return_exceptions=True)
+        for outcome in tqdm(outcomes, self.label, len(items), unit="sample", disable=None, leave=False):
+            if not isinstance(outcome, (Prediction, InputError)):
+                raise outcome
+            yield outcome
+
+
+@contextmanager
+def open_contenders(paths: Sequence[Path], devices: Sequence[str]) -> Iterator[list[Contender]]:
+    """Every bundle on every device."""
+    bundles = [Bundle(path) for path in {path.resolve(): None for path in paths}]
+    tasks = sorted({bundle.task.name for bundle in bundles})
+    if len(tasks) > 1:
+        raise InputError(f"The bundles are for different tasks: {', '.join(tasks)}. Compare those of one.")
+    namesakes = Counter(bundle.path.name for bundle in bundles)
+    contenders = {}
+    with ExitStack() as models:
+        for bundle in bundles:
+            name = bundle.path.name if namesakes[bundle.path.name] == 1 else bundle.path
+            for device in devices:
+                model = models.enter_context(load(bundle, device))
+                contenders[f"{name} ({model.device})"] = model
+        yield [Contender(*pair) for pair in contenders.items()]

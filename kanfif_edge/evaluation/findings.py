@@ -4,6 +4,8 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from kanfif_edge.files.text import aligned, printable
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -48,14 +50,6 @@ def synthetic_notes(data: bool, model: bool) -> list[str]:
     return [SYNTHETIC_NOTE.format(subject)] if data or model else []
 
 
-def printable(text: object) -> str:
-    """Escapes control characters, which a file name may hold."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
-
-
 def _table_text(table: Table) -> str:
-    rows = [[printable(cell) for cell in row] for row in [table.header, *table.rows]]
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    aligns = [str.ljust if column < table.labels else str.rjust for column in range(len(widths))]
-    lines = ("  ".join(align(cell, width) for cell, width, align in zip(row, widths, aligns)) for row in rows)
-    return "\n".join([table.title, *(f"  {line}".rstrip() for line in lines)])
+    rows = [[printable(str(cell)) for cell in row] for row in [table.header, *table.rows]]
+    return "\n".join([table.title, *(f"  {line}" for line in aligned(rows, table.labels))])

@@ -8,8 +8,9 @@ import jinja2
 import matplotlib
 
 from kanfif_edge.errors import InputError
-from kanfif_edge.evaluation.findings import Chart, Findings, printable
+from kanfif_edge.evaluation.findings import Chart, Findings
 from kanfif_edge.files.atomic import atomic_file
+from kanfif_edge.files.text import printable
 
 _SIGNATURE = '<!doctype html>\n<meta name="generator" content="kanfif-edge">'
 _STYLE = {
@@ -37,7 +38,9 @@ def check_page_path(path: Path) -> None:
 def write_page(findings: Findings, path: Path) -> None:
     check_page_path(path)
     templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, finalize=printable
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        finalize=lambda value: printable(str(value)),
     )
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         charts = [(chart.title, chart.caption, _png_base64(chart)) for chart in findings.charts()]

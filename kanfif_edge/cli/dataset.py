@@ -1,0 +1,148 @@
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+from typing import Any, List, Mapping, Optional
+
+import typer
+from typer.core import TyperCommand
+
+from kanfif_edge.cli.eval import show
+from kanfif_edge.cli.options import JSON
+from kanfif_edge.errors import CheckError, InputError
+
+log = logging.getLogger(__name__)
+
+command = typer.Typer(
+    help="Build, draw or check a dataset.\n\nExample: kanfif-edge dataset synth -o data", no_args_is_help=True
+)
+
+_OUT = typer.Option(..., "-o", "--out", metavar="DIR", help="A new folder for the dataset.")
+_TRACKS = "IBTrACS CSVs, ATCF b-decks, or zips or folders of them."
+_IMAGERY = "Himawari HSD, FY-4 AGRI or gridded netCDF files, or folders of them."
+
+
+class _TakesGlobs(TyperCommand):
+    """Lets an option have several paths after it, as a shell's `*` gives them."""
+
+    def parse_args(self, ctx: Any, args: List[str]) -> List[str]:
+        spread: List[str] = []
+        for word in args:
+            if spread[-2:-1] in (["--tracks"], ["--imagery"]) and not word.startswith("-"):
+                spread.append(spread[-2])
+            spread.append(word)
+        return super().parse_args(ctx, spread)
+
+
+@command.command(cls=_TakesGlobs)
+def build(
+    tracks: List[Path] = typer.Option(..., metavar="PATH...", help=_TRACKS),
+    imagery: List[Path] = typer.Option(..., metavar="PATH...", help=_IMAGERY),
+    out: Path = _OUT,
+    within: float = typer.Option(15, metavar="MINUTES", help="How far a scan may be from a 3-hourly time."),
+) -> None:
+    """Turn best tracks and satellite files into samples.
+
+    Example: kanfif-edge dataset build --tracks bwp2021.zip --imagery himawari -o data
+    """
+    from kanfif_edge.datasets.build import build_dataset
+    from kanfif_edge.files.text import printable
+
+    built = build_dataset(out, tracks, imagery, within)
+    for problem in built.problems:
+        log.warning("%s", printable(problem))
+    log.info("Wrote samples to %s: %s.", out, _counted(built.written))
+    if built.left_out:
+        log.info("Times left out: %s.", _counted(built.left_out))
+    log.info(
+        "Its kelvin limits are in dataset.json. The authors' are unknown, so it will not suit their weights."
+    )
+    raise typer.Exit(1 if built.problems else 0)
+
+
+@command.command(cls=_TakesGlobs)
+def synth(
+    out: Path = _OUT,
+    task: str = typer.Option("cyclone", metavar="cyclone|tornado", help="What to draw."),
+    tracks: Optional[List[Path]] = typer.Option(
+        None, metavar="PATH...", help=f"{_TRACKS} By default, tracks are generated."
+    ),
+    count: Optional[int] = typer.Option(
+        None,
+        "--count",
+        "--storms",
+        metavar="N",
+        help="Storms (by default 24, or all of --tracks), or radar scenes.",
+    ),
+    steps: Optional[int] = typer.Option(
+        None, metavar="N", help="The most samples of one storm; by default 16, or with --tracks all."
+    ),
+    seed: int = typer.Option(0, metavar="N", help="The same seed gives the same files."),
+) -> None:
+    """Draw a synthetic dataset. Scores on it are marked as synthetic.
+
+    Example: kanfif-edge dataset synth -o data
+    """
+    if task == "cyclone":
+        from kanfif_edge.datasets.synth import synthesize
+
+        written = synthesize(out, tracks or (), count, steps, seed)
+    elif task != "tornado":
+        raise InputError(f"--task is {task!r}. Choose cyclone or tornado.")
+    elif tracks or steps is not None:
+        raise InputError("--tracks and --steps are for cyclones. Leave them out with --task tornado.")
+    else:
+        from kanfif_edge.datasets import tornado
+
+        written = tornado.synthesize(out, count, seed)
+    log.info("Wrote synthetic samples to %s: %s.", out, _counted(written))
+
+
+@command.command()
+def check(
+    data: Path = typer.Argument(..., metavar="DIR", help="A dataset, or a folder of samples."),
+    as_json: bool = JSON,
+) -> None:
+    """Report counts, gaps, ranges, bad files and storms that leak between splits.
+
+    Example: kanfif-edge dataset check data
+    """
+    from kanfif_edge.datasets.checking import check_dataset
+
+    findings = check_dataset(data)
+    show(findings, as_json)
+    raise typer.Exit(1 if findings.problems else 0)
+
+
+@command.command()
+def crop(
+    imagery: List[Path] = typer.Argument(..., metavar="PATH...", help=f"One scan: {_IMAGERY}"),
+    lat: float = typer.Option(..., metavar="DEGREES", help="The centre, in degrees north."),
+    lon: float = typer.Option(..., metavar="DEGREES", help="The centre, in degrees east."),
+    out: Path = typer.Option(..., "-o", "--out", metavar="FILE", help="A new .npy file."),
+) -> None:
+    """Cut one scan's four bands around a point, in kelvin.
+
+    The array is 4x156x156, north up. Missing bands and pixels are NaN, and make the exit status 1.
+
+    Example: kanfif-edge dataset crop HS_H08_20160706_0800_* --lat 19.75 --lon 127.88 -o eye.npy
+    """
+    import numpy as np
+
+    from kanfif_edge.datasets.imagery import crop_storm
+    from kanfif_edge.files.atomic import atomic_file
+
+    if out.exists():
+        raise InputError(f"{out} already exists. Choose a new name, or remove it.")
+    cropped = crop_storm(imagery, lat, lon)
+    if cropped.is_empty:
+        raise InputError(f"The scan has no pixel near {lat:g} N, {lon:g} E. Check --lat and --lon.")
+    with atomic_file(out) as draft, draft.open("wb") as stream:
+        np.save(stream, cropped.kelvin)
+    log.info("Wrote %s.", out)
+    if cropped.fault:
+        raise CheckError(f"The scan {cropped.fault}, which are NaN in {out}. A sample needs them all.")
+
+
+def _counted(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {what}" for what, count in counts.items())

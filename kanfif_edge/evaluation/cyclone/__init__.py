@@ -1,0 +1,1 @@
+"""Scoring estimates of wind and RMW."""

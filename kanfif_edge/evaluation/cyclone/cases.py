@@ -1,0 +1,94 @@
+"""The labelled windows to score, and the models' answers to them."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from kanfif_edge.datasets.splits import TARGETS, StormKey, labelled_windows, storms_of, time_of
+from kanfif_edge.errors import InputError
+from kanfif_edge.evaluation.contenders import Contender
+from kanfif_edge.tasks.base import Arrays, Item, Skipped
+from kanfif_edge.tasks.cyclone.observation import read_observation
+from kanfif_edge.tasks.cyclone.ranges import Range
+from kanfif_edge.tasks.cyclone.windows import window_times
+
+
+class Cases(NamedTuple):
+    items: list[Item]
+    storms: list[StormKey]
+    track: np.ndarray  # (N, 3, 5)
+    truth: np.ndarray  # (N, 2), as TARGETS
+
+    def where(self, keep: np.ndarray) -> "Cases":
+        (kept,) = np.nonzero(keep)
+        items, storms = [self.items[i] for i in kept], [self.storms[i] for i in kept]
+        return Cases(items, storms, self.track[kept], self.truth[kept])
+
+    @property
+    def storm_numbers(self) -> np.ndarray:
+        """From 0, in order of time."""
+        numbers = {storm: number for number, storm in enumerate(sorted(set(self.storms)))}
+        return np.array([numbers[storm] for storm in self.storms], int)
+
+
+def read_cases(folder: Path) -> tuple[Cases, list[Skipped]]:
+    """Opens no image. A rotated copy is left out where its original is present."""
+    items, skipped = labelled_windows(folder)
+    rows = {}
+    for entry in [*items, *skipped]:
+        with suppress(InputError):
+            observation = read_observation(folder / entry.source)
+            rows[observation.storm, observation.rotation, observation.time] = observation.track
+    upright = {item.key for item in items if not item.flags}
+    items = [item for item in items if not item.flags or item.key not in upright]
+    track = [
+        [rows[item.key[0], "".join(item.flags), time] for time in window_times(time_of(item))]
+        for item in items
+    ]
+    truth = [[item.labels[target] for target in TARGETS] for item in items]
+    return Cases(items, storms_of(items), np.array(track), np.array(truth)), skipped
+
+
+class Answers(NamedTuple):
+    predicted: np.ndarray  # (N, 2); NaN for a case that has a fault
+    faults: dict[str, str]  # by file name
+    flagged: int  # cases whose inputs lie outside the model's training range
+
+
+def answers_of(contender: Contender, items: Sequence[Item], stored: list[Range] | None) -> Answers:
+    """`stored` holds the data's kelvin limits. Images are rescaled for a model that learnt on others."""
+    learnt = kelvin_of(contender)
+    if stored and learnt and _limits(stored).tolist() != _limits(learnt).tolist():
+        items = [item._replace(read=partial(_rescaled, item.read, stored, learnt)) for item in items]
+    predicted, faults, flagged = np.full((len(items), len(TARGETS)), np.nan), {}, 0
+    for item, row, outcome in zip(items, predicted, contender.run(items), strict=True):
+        if isinstance(outcome, InputError):
+            faults[item.source] = str(outcome)
+            continue
+        row[:] = [outcome[target][0] for target in TARGETS]
+        flagged += any(not flag.startswith(("wind", "rmw")) for flag in outcome.flags[0])
+        if not np.isfinite(row).all():
+            faults[item.source] = f"{contender.label} gives no finite answer. Check it with `parity`."
+    return Answers(predicted, faults, flagged)
+
+
+def kelvin_of(contender: Contender) -> list[Range] | None:
+    spans = contender.model.task.settings()["ranges"]["kelvin"]
+    return spans and [Range(**span) for span in spans]
+
+
+def _limits(spans: list[Range]) -> np.ndarray:
+    """The lows, then the highs, of the 8 channels."""
+    return np.resize([(span.min, span.max) for span in spans], (8, 2)).T[..., None, None].astype(np.float32)
+
+
+def _rescaled(read: Callable[[], Arrays], stored: list[Range], learnt: list[Range]) -> Arrays:
+    inputs = read()
+    (low, high), (new_low, new_high) = _limits(stored), _limits(learnt)
+    if inputs["image"].dtype.kind != "f" or inputs["image"].max() > 2:  # not scaled, so the model decides
+        return inputs
+    return {**inputs, "image": (low + inputs["image"] * (high - low) - new_low) / (new_high - new_low)}

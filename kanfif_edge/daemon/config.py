@@ -10,6 +10,7 @@ from pydantic import Field
 
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.settings import Settings, read_toml, validate
+from kanfif_edge.runtime.devices import device_named
 
 MB = 1_000_000
 MIN_TOKEN_CHARACTERS = 8
@@ -35,12 +36,11 @@ class InboxConfig(Settings):
 
 class StorageConfig(Settings):
     quota_mb: float = Field(4000, gt=0)  # the state folder, less the inbox
-    waiting_mb: float = Field(2000, ge=0)  # observations that wait for their history
-    reserve_mb: float = Field(16, ge=0)  # kept free on the disk, so that acknowledgements can be written
+    reserve_mb: float = Field(8, ge=0)  # the disk counts as full with less than this free
 
 
 class HealingConfig(Settings):
-    hang_seconds: float = Field(20, gt=0)  # for the worker to answer one call
+    hang_seconds: float = Field(10, gt=0, le=86_400)  # for the worker to answer one call
     probe_seconds: float = Field(5, gt=0)  # between single known answers
     check_seconds: float = Field(60, gt=0)  # between full checks
     max_restarts: int = Field(3, ge=0)  # before `auto` leaves the NPU, or a model on trial is reverted
@@ -50,6 +50,7 @@ class HealingConfig(Settings):
 
 class Config(Settings):
     device: str = "auto"
+    runtime: Optional[str] = None
     threads: int = Field(1, ge=1)
     http: HttpConfig = Field(default_factory=lambda: HttpConfig.model_validate({}))
     inbox: InboxConfig = Field(default_factory=lambda: InboxConfig.model_validate({}))
@@ -68,7 +69,7 @@ def read_config(path: Path | None, options: dict[str, Any]) -> Config:
             (content.setdefault(section, {}) if section else content)[key] = value
     config = validate(Config, content, "The options")
     _check_access(config.http)
-    return config
+    return config.model_copy(update={"device": device_named(config.device)})
 
 
 def is_loopback(host: str) -> bool:

@@ -18,8 +18,6 @@ from kanfif_edge.daemon.journal import (
 
 Key = Tuple[str, ...]
 
-RECEIPTS_KEPT = 10_000  # when room is short: years of storms, for late files to find their history
-
 _SCHEMA = (
     "CREATE TABLE journal (signature TEXT NOT NULL, acknowledged INTEGER NOT NULL, checked INTEGER NOT NULL)",
     """CREATE TABLE results (
@@ -28,7 +26,6 @@ _SCHEMA = (
         context TEXT NOT NULL, suspect INTEGER NOT NULL)""",
     """CREATE TABLE receipts (
         key TEXT NOT NULL UNIQUE, name TEXT NOT NULL, track TEXT NOT NULL, checksum INTEGER, held TEXT)""",
-    "CREATE INDEX waiting ON receipts (held) WHERE held IS NOT NULL",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
 
@@ -75,16 +72,18 @@ class Recorder(Journal):
             self._database.executemany("REPLACE INTO receipts VALUES (?, ?, ?, ?, ?)", receipt_rows)
 
     def receipt(self, key: Key) -> Receipt | None:
-        return self._receipts("key = ?", encode_key(key)).get(key)
+        rows = self._query("SELECT name, track, checksum, held FROM receipts WHERE key = ?", encode_key(key))
+        if not rows:
+            return None
+        name, track, checksum, held = rows[0]
+        return Receipt(json.loads(name), tuple(json.loads(track)), checksum, held)
 
-    def waiting(self) -> dict[Key, Receipt]:
-        """The longest wait first."""
-        return self._receipts("rowid IN (SELECT rowid FROM receipts WHERE held IS NOT NULL) ORDER BY rowid")
+    def is_suspect(self, key: Key) -> bool:
+        return bool(self._query("SELECT 1 FROM results WHERE key = ? AND suspect", encode_key(key)))
 
-    def suspicion(self, key: Key) -> bool | None:
-        """Whether the result with this key is suspect; None if there is no such result."""
-        rows = self._query("SELECT suspect FROM results WHERE key = ?", encode_key(key))
-        return bool(rows[0][0]) if rows else None
+    @property
+    def has_unchecked(self) -> bool:
+        return self.last_sequence > self._value("SELECT checked FROM journal")
 
     def mark_checked(self, sequence: int) -> None:
         """Records that a good check followed the results up to `sequence`."""
@@ -99,18 +98,18 @@ class Recorder(Journal):
                 "WHERE sequence > (SELECT checked FROM journal) AND NOT suspect ORDER BY sequence"
             ).rowcount
 
-    def evict(self, count: int) -> int:
+    def evict(self, count: int, receipts_kept: int) -> int:
         """Removes up to `count` of the oldest acknowledged results, and old receipts. Counts the former."""
         with self._transaction():
             evicted = self._database.execute(
-                "DELETE FROM results WHERE sequence IN (SELECT sequence FROM results "
-                "WHERE sequence <= (SELECT min(acknowledged, checked) FROM journal) ORDER BY sequence LIMIT ?)",
+                "DELETE FROM results WHERE sequence IN (SELECT sequence FROM results WHERE sequence <= "
+                "(SELECT min(acknowledged, checked) FROM journal) ORDER BY sequence LIMIT ?)",
                 (count,),
             ).rowcount
             self._query(
                 "DELETE FROM receipts WHERE rowid <= (SELECT max(rowid) FROM receipts) - ? "
                 "AND held IS NULL AND key NOT IN (SELECT key FROM results)",
-                RECEIPTS_KEPT,
+                receipts_kept,
             )
         if self._value("PRAGMA freelist_count"):
             with self._lock, self._explained():
@@ -128,14 +127,6 @@ class Recorder(Journal):
                 self._query(statement)
             self._query("INSERT INTO journal VALUES (?, 0, 0)", self._new_signature.model_dump_json())
         return None
-
-    def _receipts(self, clause: str, *values: object) -> dict[Key, Receipt]:
-        return {
-            tuple(json.loads(key)): Receipt(json.loads(name), tuple(json.loads(track)), checksum, held)
-            for key, name, track, checksum, held in self._query(
-                f"SELECT * FROM receipts WHERE {clause}", *values
-            )
-        }
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:

@@ -1,0 +1,95 @@
+"""The thread that works off the inbox, in groups, and stops while there is no room."""
+
+from __future__ import annotations
+
+import time
+from typing import Callable, Iterator, Sequence
+
+from kanfif_edge.daemon.arrivals import Arrival, Arrivals
+from kanfif_edge.daemon.clerk import Clerk
+from kanfif_edge.daemon.journal import JournalError
+from kanfif_edge.daemon.storage import FullError, Storage, drop_ballast
+from kanfif_edge.daemon.vitals import Vitals
+from kanfif_edge.errors import KanfifError
+
+_POLL_SECONDS = 0.1
+_RETRY_SECONDS = 1
+_RECOUNT_SECONDS = 60
+_GROUP_FILES = 32
+_GROUP_BYTES = 32 << 20
+
+
+class Inbox:
+    def __init__(
+        self, arrivals: Arrivals, clerk: Clerk, storage: Storage, vitals: Vitals, on_full: Callable[[], None]
+    ) -> None:
+        self.beats = 0  # rounds and groups completed
+        self.backlog = 0
+        self._arrivals, self._clerk, self._storage, self._vitals = arrivals, clerk, storage, vitals
+        self._on_full = on_full
+        self._recount_at = 0.0
+
+    @property
+    def is_taking_input(self) -> bool:
+        return "inbox" not in self._vitals.problems
+
+    def run(self) -> None:
+        while not self._vitals.stopping:
+            try:
+                pause = 0 if self._round() else _POLL_SECONDS
+                self._vitals.resolve("inbox", "Taking input again.")
+            except (KanfifError, OSError) as error:
+                self._stop_taking_input(error)
+                pause = _RETRY_SECONDS
+            self.beats += 1
+            # A crowd of files that cannot be taken yet must not keep a core busy with listing.
+            self._vitals.sleep(pause * (1 + self.backlog / 500))
+
+    def _round(self) -> bool:
+        """Whether there was work."""
+        storage = self._storage
+        if time.monotonic() >= self._recount_at:
+            self._recount_at = time.monotonic() + _RECOUNT_SECONDS
+            self._arrivals.folder.mkdir(exist_ok=True)
+            storage.recount()
+        ready = self._arrivals.poll()
+        self.backlog = len(self._arrivals.present)
+        storage.expect_back(self._arrivals.folder, sum(arrival.size for arrival in ready))
+        storage.require(0)
+        self._clerk.tend_waiting()
+        for arrival in ready:
+            self._clerk.assign_order(arrival)
+            self.beats += 1
+        ready.sort(key=lambda arrival: arrival.order or "")
+        taken = 0
+        for group in _groups(ready):
+            if self._vitals.stopping:
+                break
+            left = self._clerk.take(group)
+            taken, self.backlog = taken + left, self.backlog - left
+            self._vitals.resolve("inbox", "Taking input again.")
+            self._clerk.tend_waiting()
+            self.beats += 1
+        return bool(taken)
+
+    def _stop_taking_input(self, error: Exception) -> None:
+        cause = f"{error.strerror}. Check the disk and the folders." if isinstance(error, OSError) else error
+        self._vitals.report("inbox", f"Not taking input; files stay in the inbox. {cause}")
+        self._clerk.review_waiting = True
+        if isinstance(error, FullError):
+            self._on_full()
+        elif isinstance(error, (JournalError, OSError)):
+            drop_ballast(self._storage.state)
+        if isinstance(error, FileNotFoundError):
+            self._recount_at = 0  # a folder may have been removed
+
+
+def _groups(arrivals: Sequence[Arrival]) -> Iterator[list[Arrival]]:
+    group: list[Arrival] = []
+    for arrival in arrivals:
+        group.append(arrival)
+        if len(group) == _GROUP_FILES or sum(member.size for member in group) > _GROUP_BYTES:
+            yield group
+            group = []
+    if group:
+        yield group

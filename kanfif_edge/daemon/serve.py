@@ -1,0 +1,93 @@
+"""The daemon's life, from taking the lock to draining."""
+
+from __future__ import annotations
+
+import asyncio
+import ctypes
+import json
+import logging
+import os
+import signal
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from kanfif_edge.daemon.config import Config
+from kanfif_edge.daemon.http.server import serving
+from kanfif_edge.daemon.notify import Notifier
+from kanfif_edge.daemon.running import Daemon
+from kanfif_edge.daemon.startup import start_engine
+from kanfif_edge.daemon.state import ADDRESS, DAEMON_LOCK, create_state, locked, remove
+from kanfif_edge.daemon.storage import drop_ballast
+from kanfif_edge.daemon.vitals import Vitals
+from kanfif_edge.errors import KanfifError
+from kanfif_edge.files.atomic import atomic_file
+
+FORMAT_VERSION = 1
+_WATCH_SECONDS = 0.2
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+_log = logging.getLogger(__name__)
+
+
+def serve(bundle: Path, state: Path, config: Config) -> None:
+    """Returns after SIGTERM or SIGINT."""
+    _steady_memory()
+    vitals, notifier = Vitals(), Notifier()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: vitals.stop())
+    inbox = create_state(state, config.inbox.folder)
+    refusal = f"Another daemon is already running on {state}. Stop it, or give this one its own state folder."
+    with ExitStack() as cleanup:
+        cleanup.enter_context(locked(state / DAEMON_LOCK, refusal))
+        remove(state / ADDRESS)
+        cleanup.callback(remove, state / ADDRESS)
+        drop_ballast(state)
+        engine, recorder = start_engine(bundle, state, config, vitals)
+        cleanup.callback(recorder.close)
+        cleanup.callback(engine.close)
+        daemon = Daemon(state, inbox, engine, recorder, vitals, notifier.watchdog_seconds)
+        cleanup.callback(daemon.drain)
+        asyncio.run(_run(daemon, state, inbox, vitals, notifier))
+    _log.info("Stopped.")
+
+
+def _steady_memory() -> None:
+    """Has glibc reuse blocks of an image's size, and return larger ones, such as a check's, to the system."""
+    with suppress(AttributeError):
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 2 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 4 << 20)
+
+
+async def _run(daemon: Daemon, state: Path, inbox: Path, vitals: Vitals, notifier: Notifier) -> None:
+    async with serving(daemon) as port:
+        host = daemon.config.http.host
+        try:
+            with atomic_file(state / ADDRESS) as draft:
+                address = {"format_version": FORMAT_VERSION, "pid": os.getpid(), "host": host, "port": port}
+                draft.write_text(json.dumps(address) + "\n")
+        except OSError as error:
+            _log.warning("Cannot write %s: %s.", state / ADDRESS, error.strerror)
+        daemon.start()
+        _log.info("Ready on http://%s:%d, watching %s.", f"[{host}]" if ":" in host else host, port, inbox)
+        notifier.send("READY=1")
+        await _watch(daemon, vitals, notifier)
+        _log.info("Draining.")
+        notifier.send("STOPPING=1")
+
+
+async def _watch(daemon: Daemon, vitals: Vitals, notifier: Notifier) -> None:
+    """Feeds the watchdog when this loop turns, the inbox has moved on and the worker has answered rightly."""
+    fed, told = (0, 0), ""
+    while not vitals.stopping:
+        if not daemon.is_whole and not vitals.stopping:
+            raise KanfifError("A thread of the daemon has died. Start the daemon again.")
+        beats = daemon.beats
+        if notifier.watchdog_seconds and all(now > then for now, then in zip(beats, fed)):
+            fed = beats
+            notifier.send("WATCHDOG=1")
+        news = " ".join(list(vitals.problems.values())) or "Serving."
+        if news != told:
+            told = news
+            notifier.send(f"STATUS={news}")
+        await asyncio.sleep(_WATCH_SECONDS)

@@ -1,0 +1,111 @@
+"""Keeps the state folder within its quota and its disk."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from kanfif_edge.daemon.config import MB, StorageConfig
+from kanfif_edge.daemon.journal import JOURNAL, JournalError
+from kanfif_edge.daemon.recorder import Recorder
+from kanfif_edge.daemon.shelf import Quarantine, Shelf, size_on_disk
+from kanfif_edge.daemon.slots import Slots
+from kanfif_edge.daemon.state import QUARANTINE, WAITING, remove
+from kanfif_edge.daemon.vitals import Vitals
+from kanfif_edge.errors import KanfifError
+
+_RECEIPT_BYTES = 300
+_BALLAST = "ballast"
+_BALLAST_BYTES = 1 << 19
+_MOST_RECEIPTS = 10_000  # kept when room is short: years of storms, for late files to find their history
+
+_log = logging.getLogger(__name__)
+
+
+class FullError(KanfifError):
+    """There is no room now, and there may be later."""
+
+
+def drop_ballast(state: Path) -> None:
+    """On a disk with nothing free, makes enough room to open the journal and work off the inbox."""
+    if shutil.disk_usage(state).free < _BALLAST_BYTES:
+        remove(state / _BALLAST)
+
+
+class Storage:
+    def __init__(self, state: Path, config: StorageConfig, journal: Recorder, vitals: Vitals) -> None:
+        self.state, self.quota = state, int(config.quota_mb * MB)
+        self.waiting, self.quarantine = Shelf(state / WAITING), Quarantine(state / QUARANTINE)
+        self._reclaimable = 0
+        self._reserve, self._journal, self._vitals = config.reserve_mb * MB, journal, vitals
+        self.measure_models()
+
+    def measure_models(self) -> None:
+        self.model_bytes = Slots(self.state).size()
+
+    @property
+    def used(self) -> int:
+        loose = sum(size_on_disk(self.state / name) for name in (JOURNAL, f"{JOURNAL}-wal", _BALLAST))
+        return loose + self.model_bytes + self.waiting.total + self.quarantine.total
+
+    @property
+    def waiting_limit(self) -> int:
+        """Half of what the models leave, so that waiting images can never crowd out results."""
+        return (self.quota - self.model_bytes - _BALLAST_BYTES) // 2
+
+    def recount(self) -> None:
+        """Catches up with changes made by hand, and lays the ballast again if there is room."""
+        self.waiting.recount()
+        self.quarantine.recount()
+        self.measure_models()
+        ballast = self.state / _BALLAST
+        if size_on_disk(ballast) < _BALLAST_BYTES < self._free() - self._reclaimable:
+            with suppress(OSError):
+                ballast.write_bytes(os.urandom(_BALLAST_BYTES))  # zeros would take no room if compressed
+
+    def expect_back(self, inbox: Path, size: int) -> None:
+        """Counts a backlog on this disk as free, or an inbox that filled the disk could never be emptied."""
+        self._reclaimable = size if size and inbox.stat().st_dev == self.state.stat().st_dev else 0
+
+    def require(self, size: int) -> None:
+        """Makes room for `size` bytes: from acknowledged results, then from the oldest quarantined files."""
+        if self._shortfall(size) <= 0:
+            return
+        self._evict_results(size)
+        if self._shortfall(size) > 0:
+            self._evict_quarantined(size)
+        if self._free() < size:
+            raise FullError(f"The disk that holds {self.state} is full. Free some space on it.")
+        if self._shortfall(size) > 0:
+            raise FullError(
+                f"The state folder's quota of {self.quota / MB:g} MB is full. "
+                "Acknowledge results, or raise `quota_mb` under [storage]."
+            )
+
+    def _evict_results(self, size: int) -> None:
+        receipts = min(_MOST_RECEIPTS, max(self.waiting_limit, 0) // (4 * _RECEIPT_BYTES))
+        with suppress(JournalError):  # a full disk may refuse even a deletion
+            self._journal.evict(0, receipts)  # emptying the write-ahead log may be enough
+            while self._shortfall(size) > 0:
+                # In bulk, since each round rewrites part of the journal.
+                evicted = self._journal.evict(100 + self._journal.count() // 20, receipts)
+                self._vitals.count("evicted_results", evicted)
+                if not evicted:
+                    return
+
+    def _evict_quarantined(self, size: int) -> None:
+        self.quarantine.recount()
+        if self._shortfall(size) > self.quarantine.total:
+            return  # it would not help
+        while self._shortfall(size) > 0 and self.quarantine.sizes:
+            _log.warning("Removed %r from quarantine to make room.", self.quarantine.discard_oldest())
+            self._vitals.count("evicted_files")
+
+    def _shortfall(self, size: int) -> float:
+        return size - min(self.quota - self.used, self._free())
+
+    def _free(self) -> float:
+        return shutil.disk_usage(self.state).free + self._reclaimable - self._reserve

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import shutil
 from pathlib import Path
 
@@ -72,6 +73,8 @@ def _flags(manifest: Manifest, chip: Chip, graph: str) -> dict[str, str]:
         "op_select_implmode": "high_precision",
         "log": "error",
     }
+    if any(re.search(r"[;\s]", tensor.name) for tensor in manifest.inputs):
+        del flags["input_shape"]  # it cannot spell such a name, and a static graph does without it
     return {**flags, "keep_dtype": _KEPT_NODES} if manifest.keep_fp32 else flags
 
 

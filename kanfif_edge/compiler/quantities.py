@@ -26,9 +26,9 @@ def _input(node: ir.Node, index: int) -> ir.Value | None:
 
 
 def _numbers(node: ir.Node, index: int) -> np.ndarray:
-    """Empty unless the input is a known constant."""
+    """Empty unless the input is a known, real constant."""
     array = constant_of(_input(node, index))
-    return np.zeros(0) if array is None else array.ravel()
+    return np.zeros(0) if array is None or array.dtype.kind not in "iuf" else array.ravel()
 
 
 def _kernel(node: ir.Node) -> list[int]:

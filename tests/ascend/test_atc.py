@@ -12,6 +12,7 @@ from pathlib import Path
 
 import onnx
 import pytest
+import torch
 
 import kanfif_edge
 from kanfif_edge.ascend import cann
@@ -151,6 +152,16 @@ def test_nodes_kept_in_fp32_reach_atc(toolkit, bundle, from_fp32):
     names = [node.name for node in onnx.load(bundle.path / "model.fp32.onnx").graph.node[-2:]]
     build_om(amended(bundle, keep_fp32=names), SOC, from_fp32)
     assert toolkit.calls[0]["kept"] == names
+
+
+def test_any_module_builds_whatever_its_input_is_called(toolkit, tmp_path):
+    class Halve(torch.nn.Module):
+        def forward(self, x):
+            return x / 2
+
+    examples = {"depth; m": torch.ones(4, 3)}
+    bundle = kanfif_edge.convert(Halve(), tmp_path / "out", example_inputs=examples, soc="310B4")
+    assert bundle.built_socs == ["Ascend310B4"] and toolkit.calls[0]["flags"]["input_format"] == "ND"
 
 
 def test_a_refused_chip_and_its_twins_are_refused_with_the_reason(toolkit, bundle):

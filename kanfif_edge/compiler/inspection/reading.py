@@ -55,7 +55,7 @@ def _drop_unreadable_weights(model: ir.Model) -> list[str]:
     for value in weights:
         tensor = value.const_value
         assert tensor is not None
-        value.shape, value.dtype = ir.Shape(tensor.shape), tensor.dtype
+        value.shape, value.dtype = ir.Shape(tensor.shape.numpy()), tensor.dtype
         external = isinstance(tensor, ir.ExternalTensor)
         try:
             if external or tensor.size <= SMALL or not tensor.dtype.is_floating_point():

@@ -94,7 +94,7 @@ def _infer(node: ir.Node, proto: onnx.NodeProto, opset: int) -> None:
             if value.name in types:
                 _adopt(value, types[value.name])
         for value, array in zip(node.outputs, _computed(node, alone, known)):
-            value.const_value = ir.tensor(np.asarray(array))
+            value.const_value = ir.tensor(array)
 
 
 def _described(value: ir.Value) -> onnx.ValueInfoProto:
@@ -121,4 +121,5 @@ def _computed(node: ir.Node, alone: onnx.ModelProto, known: dict[str, np.ndarray
     if not (small and node.op_type in _SHAPE_ARITHMETIC and len(known) == len(alone.graph.input)):
         return []
     with np.errstate(all="ignore"):
-        return list(ReferenceEvaluator(alone).run([str(value.name) for value in node.outputs], {}))
+        arrays = ReferenceEvaluator(alone).run([str(value.name) for value in node.outputs], {})
+    return [np.asarray(array) for array in arrays]

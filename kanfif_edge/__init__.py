@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,9 @@ __all__ = [
     "convert",
     "load",
 ]
+
+# Recent onnxruntime releases report usage to Microsoft unless this is set before their import.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Resolved on first use, so that `--help` imports no NumPy and a board imports no torch.
 _HOMES = {"convert": "compiler.api", "load": "runtime.model", "Model": "runtime.model"}

@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import sys
 from contextlib import contextmanager
 from typing import Iterator
 
 from kanfif_edge.errors import SetupError
 
 _PACKAGES = {
-    "convert": "torch onnx onnx_ir onnxscript safetensors yaml pandas sklearn matplotlib jinja2",
+    "convert": "torch onnx onnx_ir onnxscript safetensors yaml pandas sklearn matplotlib jinja2 lion_pytorch imblearn",
     "imagery": "satpy pyresample xarray netCDF4",
     "tornado": "h5py scipy",
 }
+
+
+def require_workstation() -> None:
+    """Called by each package that a board's Python cannot even import."""
+    if sys.version_info < (3, 10):
+        raise SetupError(
+            "This needs Python 3.10 or later with kanfif-edge[convert]. "
+            "Run it on a workstation, and copy the bundle to the board."
+        )
 
 
 @contextmanager
@@ -21,6 +31,8 @@ def explain_missing_extra() -> Iterator[None]:
     except ModuleNotFoundError as error:
         for extra, packages in _PACKAGES.items():
             if error.name in packages.split():
+                if extra != "tornado":
+                    require_workstation()
                 raise SetupError(
                     f"This needs {error.name}, which is not installed. "
                     f"Run `pip install '.[{extra}]'` in kanfif-edge's source folder."

@@ -57,29 +57,25 @@ def _axes_as_attribute(node: ir.Node, emit: Emitter) -> None:
         node.resize_inputs(1)
 
 
-def _axis_from_front(node: ir.Node, emit: Emitter) -> int:
+def _axis_from_front(node: ir.Node) -> int:
     axis = attribute(node, "axis", 0) % len(_shape(node.inputs[0]))
     node.attributes.add(ir.AttrInt64("axis", axis))
     return axis
 
 
-def _concat(node: ir.Node, emit: Emitter) -> ir.Value | None:
-    axis = _axis_from_front(node, emit)
-    if len(node.inputs) <= 63:
-        return None
-    groups = [node.inputs[start : start + 63] for start in range(0, len(node.inputs), 63)]
-    return emit("Concat", *(emit("Concat", *group, axis=axis) for group in groups), axis=axis)
+def _concat(node: ir.Node, emit: Emitter) -> None:
+    _axis_from_front(node)
 
 
 def _split(node: ir.Node, emit: Emitter) -> None:
-    axis = _axis_from_front(node, emit)
+    axis = _axis_from_front(node)
     node.attributes.pop("num_outputs", None)
     node.attributes.add(ir.AttrInt64s("split", [_shape(part)[axis] for part in node.outputs]))
     node.resize_inputs(1)
 
 
 def _gather(node: ir.Node, emit: Emitter) -> None:
-    size, indices = _shape(node.inputs[0])[_axis_from_front(node, emit)], constant_of(node.inputs[1])
+    size, indices = _shape(node.inputs[0])[_axis_from_front(node)], constant_of(node.inputs[1])
     if indices is not None:  # the AI Core takes no negative index
         node.replace_input_with(1, emit.constant(np.asarray(indices % size)))
 

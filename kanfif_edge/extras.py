@@ -9,7 +9,8 @@ from typing import Iterator
 from kanfif_edge.errors import SetupError
 
 _PACKAGES = {
-    "convert": "torch onnx onnx_ir onnxscript safetensors yaml pandas sklearn matplotlib jinja2 lion_pytorch imblearn",
+    "convert": "torch onnx onnx_ir onnxscript safetensors yaml pandas sklearn imblearn matplotlib jinja2 "
+    "lion_pytorch",
     "imagery": "satpy pyresample xarray netCDF4",
     "tornado": "h5py scipy",
 }

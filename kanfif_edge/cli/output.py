@@ -31,8 +31,11 @@ def results_stream(path: Path | None) -> Iterator[TextIO]:
             yield stream
     else:
         verb = "Replaced" if path.exists() else "Wrote"
-        with atomic_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as stream:
-            yield stream
+        try:
+            with atomic_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as stream:
+                yield stream
+        except OSError as error:
+            raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
         log.info("%s %s.", verb, path)
 
 

@@ -57,6 +57,7 @@ def command(
     ) as model:
         run = FolderRun(model, scan)
         _write(run, opened.task, stream)
+        model.close(wait=False)  # calls are left only on a device that keeps failing
         if not run.predicted:
             raise KanfifError(f"Nothing in {data} could be predicted, for the reasons above.")
     counts = {"skipped": run.skipped, "rejected": run.rejected, "not reached": run.remaining}
@@ -82,7 +83,7 @@ def _cores() -> int:
 
 def _protect_inputs(out: Path, inputs: list[Path]) -> None:
     is_sample = out.suffix.lower() in (".npy", ".npz", ".nc", ".pth")
-    if out.exists() and (is_sample or any(map(out.samefile, inputs))):
+    if out.is_file() and (is_sample or any(map(out.samefile, inputs))):
         raise InputError(
             f"The CSV would replace {out}, which holds data or a model. Name a .csv file with -o."
         )

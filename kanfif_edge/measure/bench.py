@@ -27,7 +27,8 @@ def measure_speed(open_model: Callable[[], Model], runs: int, threads: int) -> d
         timer = Timer(model, Path(folder))
         first_seconds = float(timer.end_to_end(1)[0])
         timer.warm_up()
-        end_to_end, stages, throughput = timer.end_to_end(runs), timer.stages(runs), timer.throughput(runs)
+        end_to_end, stages = timer.latencies(runs)
+        throughput = timer.throughput(runs)
         errors, noise = timer.errors(), describe_noise(end_to_end)
         report = {
             "format_version": FORMAT_VERSION,

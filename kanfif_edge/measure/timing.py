@@ -20,6 +20,7 @@ from kanfif_edge.tasks.base import Arrays, Prediction
 
 STAGES = ("read", "check_and_scale", "hand_off", "model", "decode", "write")
 
+_ROUNDS = 10
 _MOST_SAMPLES = 32
 _MOST_UNCHECKED = 256
 _WARM_UP_SECONDS, _WARM_UP_RUNS = 0.2, 5
@@ -59,8 +60,14 @@ class Timer:
         while perf_counter() < deadline:
             self.end_to_end(_WARM_UP_RUNS)
 
-    def stages(self, runs: int) -> dict[str, np.ndarray]:
-        """The seconds of each of STAGES, from a file in the page cache to a row of CSV."""
+    def latencies(self, runs: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The seconds of whole calls, and of each stage. They take turns, so a busy spell hits both."""
+        sizes = map(len, np.array_split(range(runs), _ROUNDS))
+        whole, staged = zip(*[(self.end_to_end(size), self._stages(size)) for size in sizes])
+        return np.concatenate(whole), dict(zip(STAGES, np.concatenate(staged).T))
+
+    def _stages(self, runs: int) -> np.ndarray:
+        """From a file in the page cache to a row of CSV."""
         task, queue, text = self._model.task, self._model.queue, io.StringIO()
         table = ResultsCsv(text, ("sample",), task.outputs)
         seconds = np.empty((runs, len(STAGES)))
@@ -80,7 +87,7 @@ class Timer:
             seconds[run] = read - start, encoded - read, hand_off, model, decoded - called, written - decoded
             text.seek(0)
             self._keep(index, prediction)
-        return dict(zip(STAGES, seconds.T))
+        return seconds
 
     def throughput(self, runs: int) -> float:
         """Samples a second from the files, through the queues."""

@@ -84,9 +84,11 @@ class Model:
         """Runs the bundle's reference inputs, and raises DeviceError unless the outputs match."""
         return check_known_answers(self.bundle, self.device, self.queue.run)
 
-    def close(self) -> None:
-        """Finishes what was submitted, then releases the device."""
+    def close(self, wait: bool = True) -> None:
+        """Releases the device. Unless told to `wait` for it, work still queued may end in DeviceError."""
         try:
+            if not wait:
+                self._release()
             self._pipeline.close()
         finally:
             self._release()
@@ -94,8 +96,8 @@ class Model:
     def __enter__(self) -> Model:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self.close(wait=not isinstance(error, KeyboardInterrupt))
 
 
 def load(

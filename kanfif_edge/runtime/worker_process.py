@@ -74,8 +74,8 @@ class WorkerProcess:
         call = Call(slot, count)
         with self._sending:
             try:
-                self._pending.append(call)
                 if not self._requests.closed:
+                    self._pending.append(call)
                     self._requests.write(REQUEST.pack(slot.number, count))
             except BrokenPipeError:
                 pass  # `wait` finds out why
@@ -87,7 +87,7 @@ class WorkerProcess:
     def wait(self, call: Call) -> Reply | None:
         """None if the worker died on an earlier call. Raises the error if it died on this one."""
         with self._receiving:
-            while call.reply is None and not self._failed:
+            while call.reply is None and self._pending and not self._failed:
                 self._receive(self._pending[0])
         if call.error:
             raise call.error
@@ -108,8 +108,12 @@ class WorkerProcess:
             self._requests.close()
         if not self._failed:
             self._await_exit()
-        self._kill()
+        self._process.kill()
         with self._receiving:
+            # Its last answers still count, and the call that it died on must not be tried again.
+            while self._pending and not self._failed:
+                self._receive(self._pending[0])
+            self._kill()
             self._replies.close()
         assert self._process.stdin
         self._process.stdin.close()

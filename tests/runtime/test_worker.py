@@ -1,0 +1,193 @@
+"""The worker process, over the stand-in board."""
+
+import gc
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import kanfif_edge
+from kanfif_edge import BundleError, DeviceError
+from kanfif_edge.runtime import worker_process
+from kanfif_edge.runtime.known_answers import WrongAnswers
+from tests.standins.board import Board
+
+KNOWN_CALLS = 8  # the calls that a session's known answers take
+
+
+@pytest.fixture
+def board(tmp_path, monkeypatch):
+    return Board(tmp_path / "board").install(monkeypatch)
+
+
+@pytest.fixture
+def bundle(board, cyclone_bundle):
+    return board.build(cyclone_bundle)
+
+
+@pytest.fixture
+def is_right(known):
+    return lambda result, index: abs(result["wind_kt"][0] - known.outputs["wind_kt"][index]) < 0.5
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().split()[2] != "Z"
+    except OSError:
+        return False
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_auto_takes_the_npu_and_releases_it_in_order(board, bundle, samples, is_right):
+    with kanfif_edge.load(bundle) as model:
+        assert (model.device, model.queue.runtime) == ("npu", "ais_bench")
+        assert all(is_right(result, index) for index, result in enumerate(model.map(samples)))
+        assert is_right(model.submit_and_linger(samples[3], 60).result(0), 3)
+    assert board.events() == ["init", "load", "unload", "finalize"]
+    assert not is_running(model.queue.worker_pid)
+
+
+def test_wrong_known_answers_refuse_the_npu_and_turn_auto_to_the_cpu(board, bundle, caplog):
+    board.set(fault="wrong")
+    with pytest.raises(WrongAnswers, match="known answers: wind_kt is off by"):
+        kanfif_edge.load(bundle, "npu")
+    with kanfif_edge.load(bundle) as model:
+        assert model.device == "cpu"
+    assert "because the NPU cannot be used. The npu device fails" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"), [("crash", "SIGSEGV"), ("error", "507011"), ("hang", "timed out")]
+)
+def test_a_fault_costs_only_its_own_sample(board, bundle, samples, is_right, fault, words):
+    board.set(fault=fault, once=True, after=KNOWN_CALLS + 2)
+    with kanfif_edge.load(bundle, "npu", timeout=2 if fault == "hang" else 60) as model:
+        first = model.queue.worker_pid
+        outcomes = list(model.map(samples, return_exceptions=True))
+        assert not is_running(first)
+    failure = outcomes[2]
+    assert isinstance(failure, DeviceError)
+    assert words in str(failure)
+    assert all(is_right(result, index) for index, result in enumerate(outcomes) if index != 2)
+    assert board.events().count("load") == 2
+
+
+def test_a_new_worker_is_verified_before_it_answers(board, bundle, samples, is_right):
+    with kanfif_edge.load(bundle, "npu") as model:
+        board.set(fault="wrong")
+        with pytest.raises(WrongAnswers):
+            model.check_known_answers()
+        os.kill(model.queue.worker_pid, signal.SIGKILL)
+        eventually(lambda: not is_running(model.queue.worker_pid))
+        with pytest.raises(DeviceError):  # its threads may outlive it for a moment
+            model.predict(**samples[0])
+        with pytest.raises(WrongAnswers):
+            model.predict(**samples[0])
+        board.set(fault=None)
+        graph = bundle / "model.onnx"
+        shutil.move(graph, bundle / "aside")
+        with pytest.raises(BundleError, match="missing"):
+            model.predict(**samples[0])
+        shutil.move(bundle / "aside", graph)
+        assert is_right(model.predict(**samples[0]), 0)
+
+
+def test_restarts_can_be_left_to_the_caller(board, bundle, samples):
+    with kanfif_edge.load(bundle, "npu", restart=False) as model:
+        board.set(fault="crash", once=True)
+        for words in ("crashed", "has stopped"):
+            with pytest.raises(DeviceError, match=words):
+                model.predict(**samples[0])
+    assert board.events().count("load") == 1
+
+
+def test_closing_without_waiting_kills_a_hung_worker(board, bundle, samples, monkeypatch):
+    monkeypatch.setattr(worker_process, "_STOP_SECONDS", 0.5)
+    model = kanfif_edge.load(bundle, "npu", timeout=600)
+    board.set(fault="hang")
+    futures = [model.submit_and_linger(sample, 0.01) for sample in samples[:2]]
+    eventually(lambda: "hang" in board.events())
+    model.close(wait=False)
+    assert [type(future.exception(0)) for future in futures] == [DeviceError, DeviceError]
+    eventually(lambda: not is_running(model.queue.worker_pid))
+
+
+def test_an_interrupt_never_gives_a_later_call_the_wrong_reply(board, bundle, samples, is_right):
+    def interrupt():
+        eventually(lambda: "hang" in board.events())
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    with kanfif_edge.load(bundle, "npu", timeout=600) as model, ThreadPoolExecutor(1) as pool:
+        board.set(fault="hang", once=True)
+        pool.submit(interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            model.predict(**samples[0])
+        assert is_right(model.predict(**samples[1]), 1)
+
+
+def test_a_worker_outlives_its_thread_but_not_its_model(cyclone_bundle, samples, is_right):
+    gc.collect()
+    descriptors = len(list(Path("/proc/self/fd").iterdir()))
+    with ThreadPoolExecutor(1) as pool:
+        model = pool.submit(kanfif_edge.load, cyclone_bundle, "cpu", isolate=True, restart=False).result()
+    pid = model.queue.worker_pid
+    os.kill(pid, signal.SIGTERM)
+    future = model.submit(**samples[5])
+    del model
+    assert is_right(future.result(60), 5)
+    del future
+    eventually(lambda: gc.collect() >= 0 and len(list(Path("/proc/self/fd").iterdir())) <= descriptors)
+    assert not is_running(pid)
+
+
+SCRIPT = """
+import os, sys, kanfif_edge
+print("run once", flush=True)
+model = kanfif_edge.load(sys.argv[1], "npu", timeout=600)
+inputs = model.bundle.reference().inputs
+if not os.fork():
+    try:
+        model.predict(**inputs)
+    except kanfif_edge.DeviceError as error:
+        sys.exit(print(error))
+os.wait()
+print(model.queue.worker_pid, "onnxruntime" in sys.modules, flush=True)
+model.predict(**inputs)
+"""
+
+
+def test_a_hung_worker_dies_with_a_killed_parent_and_leaves_nothing(board, bundle, tmp_path):
+    board.set(fault="hang", after=KNOWN_CALLS)
+    script, temporary = tmp_path / "unguarded.py", tmp_path / "tmp"
+    script.write_text(SCRIPT)
+    temporary.mkdir()
+    env = {**os.environ, "TMPDIR": str(temporary)}
+    with subprocess.Popen(
+        [sys.executable, script, bundle], stdout=subprocess.PIPE, text=True, env=env
+    ) as parent:
+        try:
+            assert parent.stdout.readline() == "run once\n"
+            assert "after a fork" in parent.stdout.readline()
+            pid, has_onnxruntime = parent.stdout.readline().split()
+            eventually(lambda: "hang" in board.events())
+            shared = [line for line in Path(f"/proc/{pid}/maps").read_text().splitlines() if "rw-s" in line]
+        finally:
+            parent.kill()
+    eventually(lambda: not is_running(pid))
+    assert has_onnxruntime == "False"
+    assert shared
+    assert all(line.endswith("(deleted)") for line in shared)
+    assert not list(temporary.iterdir())

@@ -21,6 +21,9 @@ class Residual(nn.Module):
     def __init__(self, body: nn.Module, shortcut: nn.Module) -> None:
         super().__init__()
         self.body, self.shortcut = body, shortcut
+        # A block that starts near its shortcut keeps 36 layers from magnifying every small change.
+        last_norm = [layer for layer in body.modules() if isinstance(layer, nn.BatchNorm2d)][-1]
+        nn.init.constant_(last_norm.weight, 0.25)
 
     def forward(self, maps: Tensor) -> Tensor:
         return self.body(maps) + self.shortcut(maps)
@@ -51,6 +54,7 @@ def vgg19(channels: int, scale: float) -> tuple[nn.Sequential, int]:
             convolution = nn.Conv2d(channels, width, 3, padding=1)
             # With PyTorch's default, the signal dies out over 16 layers that have no batch norm.
             nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
+            nn.init.zeros_(convolution.get_parameter("bias"))
             layers += [convolution, nn.ReLU()]
             channels = width
         layers.append(nn.MaxPool2d(2))

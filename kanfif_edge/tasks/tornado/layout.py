@@ -21,6 +21,7 @@ SPANS = {
     "ZDR": (-1.0, 8.0),
     "WIDTH": (0.0, 9.0),
 }
+DOPPLER = ("VEL", "WIDTH")  # missing at range-folded gates
 MASK = "range_folded_mask"
 LIMITS = "range_limits"
 INPUT_SHAPES: dict[str, tuple[int, ...]] = {**dict.fromkeys([*SPANS, MASK], FRAME_SHAPE), LIMITS: (2,)}

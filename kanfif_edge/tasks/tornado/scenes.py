@@ -9,7 +9,16 @@ from __future__ import annotations
 import numpy as np
 
 from kanfif_edge.tasks.base import Arrays
-from kanfif_edge.tasks.tornado.layout import AZIMUTHS, FILL, FRAME_SHAPE, GATE_METRES, GATES, LIMITS, MASK
+from kanfif_edge.tasks.tornado.layout import (
+    AZIMUTHS,
+    DOPPLER,
+    FILL,
+    FRAME_SHAPE,
+    GATE_METRES,
+    GATES,
+    LIMITS,
+    MASK,
+)
 
 _STEPS = {"DBZ": 1 / 2, "VEL": 1 / 2, "KDP": 1 / 16, "RHOHV": 1 / 256, "ZDR": 1 / 16, "WIDTH": 1 / 2}
 
@@ -17,7 +26,8 @@ _STEPS = {"DBZ": 1 / 2, "VEL": 1 / 2, "KDP": 1 / 16, "RHOHV": 1 / 256, "ZDR": 1 
 def draw_frame(tornadic: bool, rng: np.random.Generator) -> Arrays:
     """`predict`'s inputs, without the batch axis."""
     azimuth, gate, sweep = np.ogrid[:AZIMUTHS, :GATES, :2]
-    centre, extent = rng.uniform((35, 70), (85, 170)), rng.uniform((16, 30), (30, 55))
+    centre = rng.uniform((40, 75), (80, 165))
+    extent = rng.uniform((18, 32), (26, 48)) * 2 ** rng.uniform(-0.8, 0.8)
     across, along = (azimuth - centre[0]) / extent[0], (gate - centre[1]) / extent[1]
     core = np.exp(-(across**2 + along**2 + rng.uniform(-0.8, 0.8) * across * along) / 2) * (1 - 0.05 * sweep)
     vortex, radius = centre + rng.uniform(-0.6, 0.6, 2) * extent, rng.uniform(3, 6)
@@ -40,7 +50,7 @@ def draw_frame(tornadic: bool, rng: np.random.Generator) -> Arrays:
     for name, (mean, noise) in means_and_noise.items():
         # Coarse steps, like a radar's, also let the files compress.
         values = ((mean + rng.normal(0, noise, FRAME_SHAPE)) / _STEPS[name]).round() * _STEPS[name]
-        frame[name] = np.where(echo & ~folded if name in ("VEL", "WIDTH") else echo, values, FILL)
+        frame[name] = np.where(echo & ~folded if name in DOPPLER else echo, values, FILL)
     near = GATE_METRES * rng.integers(20, 600)
     frame.update({MASK: folded, LIMITS: np.array([near, near + GATES * GATE_METRES])})
     return {name: values.astype(np.float32) for name, values in frame.items()}

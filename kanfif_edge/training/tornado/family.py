@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -84,7 +85,8 @@ class TornadoFamily(Family):
                 weight.register_hook(partial(_with_l2, weight, self._loss.spline_l2))
             elif isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
                 layer.register_forward_pre_hook(_average_first_batches)
-        return network
+        # Convolutions and pooling train faster in this layout, on CPUs and GPUs alike.
+        return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         return rng.permutation(imbalance.oversampled(self._labels, self._data.oversample, rng))

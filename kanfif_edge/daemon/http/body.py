@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import zlib
 from typing import Any
 
@@ -13,6 +14,7 @@ from kanfif_edge.daemon.http.protocol import HEADER_LENGTH
 from kanfif_edge.daemon.http.refusal import Refusal, busy
 
 _INFLATED_SLICE = 1 << 18
+_MOST_UNCOLLECTED = 8 << 20
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
@@ -22,6 +24,15 @@ class Budget:
     def __init__(self, max_body_bytes: int) -> None:
         self.max_body_bytes = max_body_bytes
         self.free = 2 * max_body_bytes
+        self._uncollected = 0
+
+    def give_back(self, size: int, failed: bool) -> None:
+        self.free += size
+        # An error's traceback keeps its request's body in a cycle, and the collector does not count bytes.
+        self._uncollected += size * failed
+        if self._uncollected > _MOST_UNCOLLECTED:
+            self._uncollected = 0
+            asyncio.get_running_loop().call_later(0.01, gc.collect)  # once the error has been answered
 
 
 class Body:
@@ -35,8 +46,8 @@ class Body:
     def __enter__(self) -> Body:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._budget.free += self._size
+    def __exit__(self, error: object, *details: object) -> None:
+        self._budget.give_back(self._size, failed=error is not None)
 
     @property
     def binary(self) -> np.ndarray:

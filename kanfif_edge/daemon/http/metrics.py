@@ -12,10 +12,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoM
 
 from kanfif_edge import __version__
 from kanfif_edge.daemon.downlink.records import time_of
-from kanfif_edge.daemon.http.storms import recent_storms, visible
+from kanfif_edge.daemon.http.storms import recent_storms
 from kanfif_edge.daemon.journal import JournalError
 from kanfif_edge.daemon.service import Service
 from kanfif_edge.daemon.status import COUNTERS, Status
+from kanfif_edge.files.text import printable
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -83,7 +84,7 @@ class Metrics:
         rmw = GaugeMetricFamily("kanfif_storm_rmw_nmi", "A storm's latest RMW", labels=["storm"])
         seen = GaugeMetricFamily("kanfif_storm_time_seconds", "The Unix time of those", labels=["storm"])
         latest = {
-            visible(storm): results[-1] for storm, results in recent_storms(self._service.journal).items()
+            printable(storm): results[-1] for storm, results in recent_storms(self._service.journal).items()
         }
         for storm, result in latest.items():
             wind.add_metric([storm], result.outputs["wind_kt"])

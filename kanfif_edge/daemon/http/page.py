@@ -13,9 +13,10 @@ from kanfif_edge import __version__
 from kanfif_edge.daemon.config import MB
 from kanfif_edge.daemon.downlink.records import time_of
 from kanfif_edge.daemon.http import chart
-from kanfif_edge.daemon.http.storms import MAX_RESULTS, MAX_STORMS, recent_storms, visible
+from kanfif_edge.daemon.http.storms import MAX_RESULTS, MAX_STORMS, recent_storms
 from kanfif_edge.daemon.journal import Journal, JournalError, Result
 from kanfif_edge.daemon.status import COUNTERS, Status
+from kanfif_edge.files.text import printable
 
 HEADERS = {
     "Content-Type": "text/html; charset=utf-8",
@@ -43,7 +44,7 @@ def render(status: Status, journal: Journal) -> bytes:
 
 
 def _text(value: object) -> str:
-    return html.escape(visible(str(value)))
+    return html.escape(printable(value))
 
 
 def _facts(facts: Mapping[str, str]) -> str:

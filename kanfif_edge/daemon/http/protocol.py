@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import json
 import math
-from typing import Any, Dict, Mapping, NamedTuple, Optional
+from functools import reduce
+from operator import mul
+from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Tuple, Union
 
 import numpy as np
 
-from kanfif_edge.daemon.http.json_tensors import read_header, read_tensor
+from kanfif_edge.daemon.http.json_tensors import MAX_HEADER_BYTES, read_header, read_tensor
 from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.base import Arrays, Shape, Task
 
@@ -26,36 +28,55 @@ class InferRequest(NamedTuple):
     outputs: Dict[str, bool]  # those asked for, in order, and whether each is wanted in binary
 
 
+class _Layout(NamedTuple):
+    id: Optional[str]
+    inputs: List[Tuple[str, List[int], Union[int, memoryview]]]  # name, shape, and binary offset or JSON text
+    outputs: Dict[str, bool]
+    binary_bytes: int
+
+
 def describe_tensors(shapes: Mapping[str, Shape]) -> list[dict[str, Any]]:
     return [{"name": name, "datatype": "FP32", "shape": [-1, *shape]} for name, shape in shapes.items()]
 
 
-async def parse_request(text: bytearray, binary: np.ndarray, task: Task, max_batch: int) -> InferRequest:
-    """`text` is the body's JSON and `binary` the bytes after it, of which binary inputs are views."""
-    header = read_header(text)
-    if type(header) is not dict:
-        raise InputError('The request must be a JSON object, such as {"inputs": [...]}.')
-    outputs = _wanted_outputs(header, task)
-    tensors = _by_name(header, "inputs", task.inputs)
-    if len(tensors) != len(task.inputs):
-        raise InputError(f"This model takes the inputs {list(task.inputs)}, not {list(tensors)}. Give each.")
-    shapes = {name: _shape(tensor, task.inputs[name], max_batch) for name, tensor in tensors.items()}
-    inputs, offset = {}, 0
-    for name, tensor in tensors.items():
-        size = _member(_parameters(tensor), "binary_data_size", int)
-        if size is not None and "data" not in tensor:
-            inputs[name] = _view(name, binary, offset, size, shapes[name])
-            offset += size
-        elif size is None and type(tensor.get("data")) is memoryview:
-            inputs[name] = await read_tensor(name, tensor["data"], shapes[name])
-        else:
-            raise InputError(f"{name} needs either `data`, an array of numbers, or a binary_data_size.")
-    if offset != len(binary):
-        raise InputError(
-            f"{len(binary):,} bytes follow the JSON, but its binary_data_size values add up to {offset:,}. "
-            f"Check them, and {HEADER_LENGTH}."
-        )
-    return InferRequest(_member(header, "id", str), inputs, outputs)
+class RequestParser:
+    def __init__(self, task: Task, max_batch: int) -> None:
+        self._task, self._max_batch = task, max_batch
+        # Clients of binary tensors mostly repeat their JSON, which then needs no second reading.
+        self._last: tuple[bytes, _Layout] | None = None
+
+    async def parse(self, text: bytearray, binary: np.ndarray) -> InferRequest:
+        """`text` is the body's JSON and `binary` the bytes after it, of which binary inputs are views."""
+        layout = self._last[1] if self._last and self._last[0] == text else self._read_layout(text)
+        if layout.binary_bytes != len(binary):
+            raise InputError(
+                f"{len(binary):,} bytes follow the JSON, but its binary_data_size values add up to "
+                f"{layout.binary_bytes:,}. Send each tensor whole, and check {HEADER_LENGTH}."
+            )
+        inputs = {}
+        for name, shape, place in layout.inputs:
+            if isinstance(place, int):
+                inputs[name] = np.ndarray(shape, _FP32, binary.data, place)
+            else:
+                inputs[name] = await read_tensor(name, place, shape)
+        return InferRequest(layout.id, inputs, layout.outputs)
+
+    def _read_layout(self, text: bytearray) -> _Layout:
+        header, known = read_header(text), self._task.inputs
+        if type(header) is not dict:
+            raise InputError('The request must be a JSON object, such as {"inputs": [...]}.')
+        tensors = _by_name(header, "inputs", known)
+        if len(tensors) != len(known):
+            raise InputError(f"This model takes the inputs {list(known)}, not {list(tensors)}. Give each.")
+        inputs, offset = [], 0
+        for name, tensor in tensors.items():
+            shape = _shape(tensor, known[name], self._max_batch)
+            inputs.append((name, shape, tensor.get("data", offset)))
+            offset += _binary_bytes(tensor, shape)
+        layout = _Layout(_member(header, "id", str), inputs, _wanted_outputs(header, self._task), offset)
+        if offset and len(text) <= MAX_HEADER_BYTES:
+            self._last = bytes(text), layout
+        return layout
 
 
 def format_answer(
@@ -130,17 +151,16 @@ def _shape(tensor: Mapping[str, Any], sample: Shape, max_batch: int) -> list[int
     return shape
 
 
-def _view(name: str, binary: np.ndarray, offset: int, size: int, shape: list[int]) -> np.ndarray:
-    needed = _FP32.itemsize
-    for length in shape:
-        needed *= length
+def _binary_bytes(tensor: Mapping[str, Any], shape: list[int]) -> int:
+    """0 for a tensor in JSON."""
+    name, size = tensor["name"], _member(_parameters(tensor), "binary_data_size", int)
+    if size is None and type(tensor.get("data")) is memoryview:
+        return 0
+    if size is None or "data" in tensor:
+        raise InputError(f"{name} needs either `data`, an array of numbers, or a binary_data_size.")
+    needed = reduce(mul, shape, _FP32.itemsize)
     if size != needed:
         raise InputError(
             f"{name} has binary_data_size {size!r:.30}, but FP32 {shape} takes {needed:,} bytes."
         )
-    if offset + size > len(binary):
-        raise InputError(
-            f"The body ends {offset + size - len(binary):,} bytes before the end of {name}. "
-            f"Send all of it, and check {HEADER_LENGTH}."
-        )
-    return np.ndarray(shape, _FP32, binary.data, offset)
+    return size

@@ -14,7 +14,7 @@ from kanfif_edge.daemon.config import MB
 from kanfif_edge.daemon.http import page
 from kanfif_edge.daemon.http.body import Body, Budget
 from kanfif_edge.daemon.http.metrics import CONTENT_TYPE, Metrics
-from kanfif_edge.daemon.http.protocol import HEADER_LENGTH, describe_tensors, format_answer, parse_request
+from kanfif_edge.daemon.http.protocol import HEADER_LENGTH, RequestParser, describe_tensors, format_answer
 from kanfif_edge.daemon.http.refusal import Refusal, busy, json_response
 from kanfif_edge.daemon.service import Service
 
@@ -27,6 +27,7 @@ class Routes:
     def __init__(self, service: Service, metrics: Metrics) -> None:
         self._service, self._metrics, self._config = service, metrics, service.config.http
         self._name = service.task.served_name
+        self._parser = RequestParser(service.task, self._config.max_batch)
         self._budget = Budget(round(self._config.max_body_mb * MB))
         self._journal_reader = ThreadPoolExecutor(1)
         self._table: dict[str, tuple[str, Handler]] = {
@@ -66,9 +67,7 @@ class Routes:
             self._check_queue()
             metrics.queued += 1
             try:
-                asked = await parse_request(
-                    body.text, body.binary, self._service.task, self._config.max_batch
-                )
+                asked = await self._parser.parse(body.text, body.binary)
                 prediction, model_hash, device = await self._service.infer(asked.inputs)
             finally:
                 metrics.queued -= 1

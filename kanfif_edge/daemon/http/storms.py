@@ -20,8 +20,3 @@ def recent_storms(journal: Journal) -> dict[str, list[Result]]:
         if not later or time_of(later[0]) - time_of(result) <= _LIFETIME:
             later.append(result)
     return {storm: results[::-1] for storm, results in list(storms.items())[:MAX_STORMS]}
-
-
-def visible(text: str) -> str:
-    """`text` with escapes for control characters, direction overrides and a file name's undecodable bytes."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -7,6 +7,7 @@ import json
 import pytest
 
 from kanfif_edge.tasks.tensor.task import TensorTask
+from tests.commands import invoke
 from tests.journals import MODEL_HASH, record, result, storm_result
 
 AWKWARD = '=1+1,"台风"\n'
@@ -22,8 +23,8 @@ def fields_of(text):
     return [[field.strip() for field in line.split(",")] for line in text.splitlines()]
 
 
-def test_csv_is_by_storm_and_time_and_names_stay_text(cli, state):
-    header, *rows = csv.reader(io.StringIO(cli("results", "--state", state).text))
+def test_csv_is_by_storm_and_time_and_names_stay_text(state):
+    header, *rows = csv.reader(io.StringIO(invoke("results", "--state", state).stdout))
     assert header == ["storm", "time", "wind_kt", "rmw_nmi", "flags", "model_hash", "device", "sequence"]
     assert rows[0][0] == '\'=1+1,"台风"\\n'
     assert rows[1:] == [
@@ -41,8 +42,8 @@ def test_csv_is_by_storm_and_time_and_names_stay_text(cli, state):
     ]
 
 
-def test_json_lines_hold_everything(cli, state):
-    rows = list(map(json.loads, cli("results", "--state", state, "--format", "jsonl").text.splitlines()))
+def test_json_lines_hold_everything(state):
+    rows = list(map(json.loads, invoke("results", "--state", state, "--format", "jsonl").stdout.splitlines()))
     assert rows[0]["storm"] == AWKWARD and rows[2]["flags"] == ["wind_out_of_range"]
     assert rows[1] == {
         **{
@@ -57,37 +58,37 @@ def test_json_lines_hold_everything(cli, state):
     }
 
 
-def test_other_tasks_have_csv_and_json_lines_only(cli, tmp_path):
+def test_other_tasks_have_csv_and_json_lines_only(tmp_path):
     rows = [result(("a.npy", "0"), {"output": [0.5, float("nan")]})]
     command = ("results", "--state", record(tmp_path / "s", rows, TensorTask({"x": (1,)}, {"output": (2,)})))
-    assert cli(*command).text.startswith("file,row,output_0,output_1,flags,")
-    assert json.loads(cli(*command, "--format", "jsonl").text)["output"] == [0.5, None]
+    assert invoke(*command).stdout.startswith("file,row,output_0,output_1,flags,")
+    assert json.loads(invoke(*command, "--format", "jsonl").stdout)["output"] == [0.5, None]
     for form in ("atcf", "ccsds"):
-        run = cli(*command, "--format", form)
-        assert (run.status, run.out) == (2, b"") and "Use csv or jsonl" in run.err
+        run = invoke(*command, "--format", form)
+        assert (run.returncode, run.stdout) == (2, "") and "Use csv or jsonl" in run.stderr
 
 
-def test_a_fix_has_the_columns_of_a_real_analysis_fix(cli, tmp_path, shared):
+def test_a_fix_has_the_columns_of_a_real_analysis_fix(tmp_path, shared):
     real = (shared / "cyclone/atcf/fal132023.dat").read_text().splitlines()
     line = next(line for line in real if ",  70, ANAL," in line and "JHT" in line)
     fix = storm_result("AL132023", wind=116.4, rmw=8.6, lat=17.9, lon=305.9)
     state = record(tmp_path / "state", [fix._replace(key=("AL132023", "2023-09-08T12:00:00Z"))])
-    ours = cli("results", "--state", state, "--format", "atcf").text.rstrip("\n").split(",")
+    ours = invoke("results", "--state", state, "--format", "atcf").stdout.rstrip("\n").split(",")
     theirs = line.split(",")
     assert list(map(len, ours)) == list(map(len, theirs))
     for place in (0, 1, 2, 3, 4, 7, 8, 11, 27):
         assert ours[place] == theirs[place]
 
 
-def test_a_storm_number_is_never_made_up(cli, tmp_path):
+def test_a_storm_number_is_never_made_up(tmp_path):
     state = record(tmp_path / "state", [storm_result(name) for name in ("02w", "Goni", "SURIGAE")])
-    run = cli("results", "--state", state, "--format", "atcf", "--storm-id", "surigae=wp022021")
-    assert [row[:2] for row in fields_of(run.text)] == [["WP", "02"], ["WP", "00"], ["WP", "02"]]
-    assert run.status == 0 and "'Goni'" in run.err and "SURIGAE" not in run.err
-    assert cli("results", "--state", state, "--format", "atcf", "--storm-id", "Goni=XX01").status == 2
+    run = invoke("results", "--state", state, "--format", "atcf", "--storm-id", "surigae=wp022021")
+    assert [row[:2] for row in fields_of(run.stdout)] == [["WP", "02"], ["WP", "00"], ["WP", "02"]]
+    assert run.returncode == 0 and "'Goni'" in run.stderr and "SURIGAE" not in run.stderr
+    assert invoke("results", "--state", state, "--format", "atcf", "--storm-id", "Goni=XX01").returncode == 2
 
 
-def test_positions_give_hemispheres_and_basins(cli, tmp_path):
+def test_positions_give_hemispheres_and_basins(tmp_path):
     places = {
         (15, 88): ["IO", "1500N", "8800E"],
         (15.004, 180): ["WP", "1500N", "18000E"],
@@ -99,16 +100,16 @@ def test_positions_give_hemispheres_and_basins(cli, tmp_path):
         (-29, -45): ["SL", "2900S", "4500W"],
     }
     results = [storm_result(step=step, lat=lat, lon=lon) for step, (lat, lon) in enumerate(places)]
-    rows = fields_of(cli("results", "--state", record(tmp_path / "s", results), "--format", "atcf").text)
+    rows = fields_of(invoke("results", "--state", record(tmp_path / "s", results), "--format", "atcf").stdout)
     assert [[row[0], *row[7:9]] for row in rows] == list(places.values())
 
 
-def test_odd_names_and_values_never_shift_a_fixs_columns(cli, tmp_path):
+def test_odd_names_and_values_never_shift_a_fixs_columns(tmp_path):
     results = [storm_result(name) for name in (AWKWARD, "台风" * 60 + "a", "台风" * 60 + "b", "\udcff")]
     results.append(
         storm_result("\udcffz", wind=1234, rmw=float("nan"), flags=["wind_out_of_range", "suspect"])
     )
-    text = cli("results", "--state", record(tmp_path / "state", results), "--format", "atcf").text
+    text = invoke("results", "--state", record(tmp_path / "state", results), "--format", "atcf").stdout
     rows = fields_of(text)
     assert text.isascii() and len(set(map(len, text.splitlines()))) == 1
     assert set(map(len, rows)) == {39} and len({row[38] for row in rows}) == 5
@@ -116,9 +117,9 @@ def test_odd_names_and_values_never_shift_a_fixs_columns(cli, tmp_path):
     assert (odd[6], odd[11], odd[12], odd[27]) == ("F", "", "3", "")
 
 
-def test_mistakes_are_explained_and_harm_nothing(cli, state, tmp_path):
-    assert "holds no journal" in cli("results", "--state", tmp_path).err
-    assert "Add --pending" in cli("results", "--state", state, "--limit", 1).err
-    assert cli("results", "--state", state, "-o", state / "journal.sqlite").status == 2
-    assert cli("results", "--state", state, "--format", "xml").status == 2
-    assert len(cli("results", "--state", state).text.splitlines()) == 4
+def test_mistakes_are_explained_and_harm_nothing(state, tmp_path):
+    assert "holds no journal" in invoke("results", "--state", tmp_path).stderr
+    assert "Add --pending" in invoke("results", "--state", state, "--limit", 1).stderr
+    assert invoke("results", "--state", state, "-o", state / "journal.sqlite").returncode == 2
+    assert invoke("results", "--state", state, "--format", "xml").returncode == 2
+    assert len(invoke("results", "--state", state).stdout.splitlines()) == 4

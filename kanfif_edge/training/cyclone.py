@@ -12,7 +12,7 @@ from pydantic import Field, field_validator
 from torch import Tensor
 from tqdm import tqdm
 
-from kanfif_edge.datasets.splits import TARGETS, read_splits, storms_of
+from kanfif_edge.datasets.splits import LARGEST_LABELS, TARGETS, read_splits, storms_of
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.settings import Settings, validate
 from kanfif_edge.nets.checkpoint import Record
@@ -27,9 +27,10 @@ from kanfif_edge.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
-# Past these, a label is a fill value, and one would stretch the range of all the others.
-_POSSIBLE = {**{name: span[:2] for name, span in POSSIBLE.items()}, "wind": (0, 250), "RMW": (0, 900)}
-_LABELS = dict(zip(TARGETS, ("wind", "RMW")))
+_LABELS = dict(zip(TARGETS, ("wind", "RMW")))  # as ranges name them
+_POSSIBLE = {name: span[:2] for name, span in POSSIBLE.items()} | {
+    name: (0, LARGEST_LABELS[target]) for target, name in _LABELS.items()
+}
 _WIDEST = 1024
 
 
@@ -63,7 +64,7 @@ class CycloneFamily(Family):
         kelvin, self._synthetic = (described.kelvin, described.synthetic) if described else (None, False)
         screen = _Screen(kelvin)
         (train, values), (valid, _) = screen.usable(splits.train), screen.usable(splits.val)
-        self.rejected = [entry for entry in splits.skipped if _is_fault(entry)] + screen.rejected
+        self.rejected = [entry for entry in splits.skipped if entry.rejected] + screen.rejected
         if not train or not valid:
             first = "".join(f" {entry.source}: {entry.reason}" for entry in self.rejected[:1])
             raise InputError(
@@ -116,11 +117,6 @@ def _inputs(item: Item) -> Arrays:
     return inputs
 
 
-def _is_fault(entry: Skipped) -> bool:
-    """Best tracks have gaps, so a training set is expected to hold files that lack their history."""
-    return entry.rejected and not entry.reason.startswith("It lacks its history")
-
-
 class _Screen:
     """Reads every window once, so that a bad one is found before the first epoch and not hours into it."""
 
@@ -135,27 +131,20 @@ class _Screen:
         values: dict[str, list[float]] = {name: [] for name in _POSSIBLE}
         for item in tqdm(items, "checking", unit="window", leave=False, disable=None):
             try:
-                inputs, labels = _inputs(item), _labels(item)
+                inputs = _inputs(item)
                 (_, image), _ = self._checker.encode(inputs)
             except InputError as error:
                 self.rejected.append(Skipped(item.source, str(error)))
                 continue
             good.append(item)
             track = inputs["track"][0].tolist()
+            labels = {name: item.labels[target] for target, name in _LABELS.items()}
             self.digest.update(repr((track, labels, item.flags, zlib.crc32(image.data))).encode())
             for name, steps in zip(TRACK_FEATURES, zip(*track)):
                 values[name] += steps
             for name, label in labels.items():
                 values[name].append(label)
         return good, values
-
-
-def _labels(item: Item) -> dict[str, float]:
-    labels = {name: item.labels[target] for target, name in _LABELS.items()}
-    for name, label in labels.items():
-        if label > _POSSIBLE[name][1]:
-            raise InputError(f"Its {name} of {label:g} is more than any storm's. Correct it in the name.")
-    return labels
 
 
 def _ranges(values: dict[str, list[float]], kelvin: list[Range] | None) -> Ranges:

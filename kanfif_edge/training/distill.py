@@ -17,6 +17,7 @@ from kanfif_edge.datasets.splits import storms_of
 from kanfif_edge.errors import InputError
 from kanfif_edge.nets.checkpoint import TrainedModel
 from kanfif_edge.nets.kan.basis import even_cubic_basis
+from kanfif_edge.nets.kan.spline import SplineLayer
 from kanfif_edge.nets.kanfif.config import Widths
 from kanfif_edge.nets.kanfif.network import KanFif, PastBranch
 from kanfif_edge.nets.reference import record_reference
@@ -126,7 +127,7 @@ def _imitate(student: PastBranch, teacher: nn.Module, tracks: Tensor) -> None:
 @torch.no_grad()
 def _solve_last_layer(student: PastBranch, tracks: Tensor, wanted: Tensor) -> None:
     """A spline layer is linear in its weights, so least squares gives the best ones."""
-    first, last = student.kan_stack.get_submodule("layers").children()
+    first, last = (layer for layer in student.modules() if isinstance(layer, SplineLayer))
     gram, moments = torch.zeros(()).double(), torch.zeros(()).double()
     for part, targets in zip(tracks.split(1024), wanted.split(1024)):
         hidden = first(part.flatten(1))

@@ -25,10 +25,10 @@ class Training(Settings):
     learning_rates: dict[Optimizer, PositiveFloat] = {}  # for optimisers that need another rate
     weight_decay: NonNegativeFloat = 0
     decay_after: PositiveInt = 5  # epochs without a lower validation loss
-    decay_factor: float = Field(0.5, gt=0, lt=1)
+    decay_factor: float = Field(default=0.5, gt=0, lt=1)
     min_learning_rate: NonNegativeFloat = 0.0001
     stop_after: PositiveInt = 10  # epochs without a lower validation loss
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
 
     @field_validator("optimizer", mode="before")
     @classmethod

@@ -1,7 +1,9 @@
 """Real daemon processes, for tests and benchmarks."""
 
+import csv
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,9 +11,14 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from urllib.request import ProxyHandler, Request, build_opener
+
+import numpy as np
 
 from kanfif_edge.daemon.journal import Journal
-from tests.support import ROOT
+from tests.support import ROOT, run_cli
+
+_DIRECT = build_opener(ProxyHandler({}))
 
 
 def wait_for(condition, what="the condition", seconds=120):
@@ -21,6 +28,21 @@ def wait_for(condition, what="the condition", seconds=120):
         assert time.monotonic() < deadline, f"Gave up waiting for {what() if callable(what) else what}"
         time.sleep(0.02)
     return value
+
+
+def predicted(bundle, folder, device="cpu"):
+    """What `kanfif-edge predict` gives for a folder of observations: wind and RMW, by storm and time."""
+    rows = csv.DictReader(run_cli("predict", bundle, folder, "--device", device).stdout.splitlines())
+    return {(row["storm"], row["time"]): (float(row["wind_kt"]), float(row["rmw_nmi"])) for row in rows}
+
+
+def assert_same(results, expected, tolerance=1e-3):
+    """One result for each of `predicted`'s, with its numbers."""
+    assert expected
+    assert sorted(result.key for result in results) == sorted(expected)
+    for result in results:
+        actual = result.outputs["wind_kt"], result.outputs["rmw_nmi"]
+        np.testing.assert_allclose(actual, expected[result.key], 0, tolerance, err_msg=str(result))
 
 
 class Daemon:
@@ -80,9 +102,53 @@ class Daemon:
     def wait_for_empty_inbox(self):
         self.wait_for(lambda: not any(self.inbox.iterdir()))
 
+    def metric(self, name):
+        """The value of kanfif_NAME."""
+        with _DIRECT.open(f"{self.url}/metrics", timeout=120) as response:
+            values = dict(line.rsplit(" ", 1) for line in response.read().decode().splitlines())
+        return float(values[f"kanfif_{name}"])
+
+    def ask(self, **inputs):
+        """The outputs of one binary inference request."""
+        arrays = {name: np.asarray(array, np.float32) for name, array in inputs.items()}
+        tensors = [
+            {
+                "name": name,
+                "shape": array.shape,
+                "datatype": "FP32",
+                "parameters": {"binary_data_size": array.nbytes},
+            }
+            for name, array in arrays.items()
+        ]
+        head = json.dumps({"inputs": tensors}).encode()
+        body = head + b"".join(array.tobytes() for array in arrays.values())
+        request = Request(
+            f"{self.url}/v2/models/kanfif/infer", body, {"Inference-Header-Content-Length": len(head)}
+        )
+        with _DIRECT.open(request, timeout=120) as response:
+            return {output["name"]: output["data"] for output in json.load(response)["outputs"]}
+
+    def deliver(self, paths):
+        """Copies files into the inbox, as `cp` would."""
+        for path in paths:
+            shutil.copyfile(path, self.inbox / path.name)
+
+    def quarantined(self):
+        """Each quarantined file's reason, by its name."""
+        files = [path for path in (self.state / "quarantine").glob("[!.]*") if path.suffix != ".txt"]
+        return {path.name: Path(f"{path}.reason.txt").read_text() for path in files}
+
     def children(self):
         threads = Path(f"/proc/{self.process.pid}/task").iterdir()
         return [int(pid) for thread in threads for pid in (thread / "children").read_text().split()]
+
+    def workers(self):
+        """The children that run models, as opposed to a passing npu-smi."""
+        found = []
+        for pid in self.children():
+            with suppress(OSError):
+                found += [pid] * (b"runtime.worker" in Path(f"/proc/{pid}/cmdline").read_bytes())
+        return found
 
     def stop(self):
         """Sends SIGTERM, and returns the exit status."""

@@ -12,7 +12,8 @@ from kanfif_edge.daemon.storage import FullError, Storage, drop_ballast
 from kanfif_edge.daemon.vitals import Vitals
 from kanfif_edge.errors import KanfifError
 
-_POLL_SECONDS = 0.1
+_BUSY_POLL_SECONDS, _IDLE_POLL_SECONDS = 0.03, 0.25
+_IDLE_AFTER_SECONDS = 2
 _RETRY_SECONDS = 1
 _RECOUNT_SECONDS = 60
 _GROUP_FILES = 32
@@ -34,9 +35,14 @@ class Inbox:
         return "inbox" not in self._vitals.problems
 
     def run(self) -> None:
+        worked_at = time.monotonic()
         while not self._vitals.stopping:
             try:
-                pause = 0 if self._round() else _POLL_SECONDS
+                if self._round():
+                    worked_at, pause = time.monotonic(), 0.0
+                else:
+                    is_idle = time.monotonic() - worked_at > _IDLE_AFTER_SECONDS
+                    pause = _IDLE_POLL_SECONDS if is_idle else _BUSY_POLL_SECONDS
                 self._vitals.resolve("inbox", "Taking input again.")
             except (KanfifError, OSError) as error:
                 self._stop_taking_input(error)

@@ -87,7 +87,7 @@ class Recorder(Journal):
 
     def mark_checked(self, sequence: int) -> None:
         """Records that a good check followed the results up to `sequence`."""
-        self._query("UPDATE journal SET checked = ?1 WHERE checked < ?1", sequence)
+        self._query("UPDATE journal SET checked = ? WHERE checked < ?", sequence, sequence)
 
     def mark_suspect(self) -> int:
         """Marks the results since the last good check, queues them to go down again, and counts them."""

@@ -6,6 +6,7 @@ import asyncio
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Mapping
 
@@ -14,7 +15,7 @@ from kanfif_edge.daemon.clerk import Clerk
 from kanfif_edge.daemon.engine import Engine
 from kanfif_edge.daemon.inbox import Inbox
 from kanfif_edge.daemon.intake import Intake
-from kanfif_edge.daemon.journal import Journal
+from kanfif_edge.daemon.journal import Journal, JournalError
 from kanfif_edge.daemon.recorder import Recorder
 from kanfif_edge.daemon.service import Answer, Service
 from kanfif_edge.daemon.status import Status
@@ -114,8 +115,9 @@ class Daemon(Service):
             if thread.ident:
                 thread.join()
         self._callers.shutdown()
-        if self._recorder.has_unchecked:
-            self._supervisor.check()
+        with suppress(JournalError, OSError):  # on a full disk, the next daemon's first check will do
+            if self._recorder.has_unchecked:
+                self._supervisor.check()
         self.journal.close()
 
     def _check_for_eviction(self) -> None:

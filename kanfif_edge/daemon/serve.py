@@ -35,7 +35,7 @@ def serve(bundle: Path, state: Path, config: Config) -> None:
     vitals, notifier = Vitals(), Notifier()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: vitals.stop())
-    inbox = create_state(state, config.inbox.folder)
+    inbox = create_state(state, config.inbox.folder, bundle)
     refusal = f"Another daemon is already running on {state}. Stop it, or give this one its own state folder."
     with ExitStack() as cleanup:
         cleanup.enter_context(locked(state / DAEMON_LOCK, refusal))

@@ -79,6 +79,7 @@ class Quarantine(Shelf):
 
 
 def _renamed(path: Path, target: Path) -> bool:
+    """The rename itself needs no sync: after a power cut, the file is in one place or the other."""
     with suppress(PermissionError):  # an unreadable file can still be moved
         sync(path)
     try:
@@ -87,5 +88,4 @@ def _renamed(path: Path, target: Path) -> bool:
         if error.errno != errno.EXDEV:
             raise
         return False
-    sync(target.parent)
     return True

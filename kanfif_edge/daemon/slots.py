@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Iterable, Optional
 
@@ -78,10 +79,13 @@ class Slots:
         return None
 
     def write_choice(self, choice: Choice) -> None:
+        """Writes the copies that differ from `choice`, and so also repairs them."""
         text = choice.model_dump_json(indent=1)
-        for path in self._choice_paths():
-            with atomic_file(path) as draft:
-                draft.write_bytes(f"{content_hash(text)}\n{text}".encode())
+        content = f"{content_hash(text)}\n{text}".encode()
+        main, spare = self._choice_paths()
+        _ensure_content(main, content)
+        with suppress(OSError):  # the choice is made
+            _ensure_content(spare, content)
 
     def stage(self, bundle: Bundle) -> str:
         """Copies a bundle into its slot, which nothing uses until a choice names it."""
@@ -159,6 +163,12 @@ class Slots:
 
     def _choice_paths(self) -> list[Path]:
         return [self.folder / CHOICE, self.folder / f"{CHOICE}.spare"]
+
+
+def _ensure_content(path: Path, content: bytes) -> None:
+    if not path.exists() or path.read_bytes() != content:
+        with atomic_file(path) as draft:
+            draft.write_bytes(content)
 
 
 def _parse_choice(text: str, path: Path) -> Choice:

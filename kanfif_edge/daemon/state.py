@@ -48,12 +48,14 @@ def is_locked(path: Path) -> bool:
     return False
 
 
-def create_state(state: Path, inbox: Path | None) -> Path:
+def create_state(state: Path, inbox: Path | None, bundle: Path) -> Path:
     """Makes the folders, and returns the inbox."""
     inbox = inbox or state / INBOX
     whole, part = state.resolve(), inbox.resolve()
-    if part == whole or {part, *part.parents} & {whole / name for name in (WAITING, QUARANTINE, MODELS)}:
-        raise InputError(f"The daemon keeps its own files in {inbox}. Give the inbox a folder of its own.")
+    if part in (whole, bundle.resolve()) or {part, *part.parents} & {
+        whole / name for name in (WAITING, QUARANTINE, MODELS)
+    }:
+        raise InputError(f"The daemon needs the files in {inbox}. Give the inbox a folder of its own.")
     # The daemon prunes these folders, so it must not adopt someone else's.
     foreign = [name for name in (WAITING, QUARANTINE, MODELS) if (state / name).exists()]
     if foreign and not (state / DAEMON_LOCK).exists() and not (state / MODELS / CHOICE).exists():

@@ -35,7 +35,7 @@ class Supervisor:
         self._engine, self._journal, self._storage, self._vitals = engine, journal, storage, vitals
         self._healing, self._mailbox = engine.config.healing, Mailbox(engine.slots)
         self._longest_silence = watchdog_seconds / 4 or math.inf
-        self._backoff, self._counted = 1.0, (0, 0)
+        self._backoff, self._counted, self._quickest_probe = 1.0, (0, 0), math.inf
         self._due = {"check": self.checked_at + self._healing.check_seconds}
 
     def run(self) -> None:
@@ -74,6 +74,7 @@ class Supervisor:
             if engine.choice.on_trial and self.checked_at - engine.chosen_at >= self._healing.trial_seconds:
                 engine.choose(engine.choice.model_copy(update={"on_trial": False}))
                 _log.info("Model %s has passed its trial.", worker.model_hash[:12])
+            engine.slots.write_choice(engine.choice)
 
     def _tick(self) -> None:
         engine = self._engine
@@ -116,7 +117,8 @@ class Supervisor:
             return
         self.beats += 1
         now = time.monotonic()
-        affordable = min((now - start) / _PROBING_SHARE, self._healing.check_seconds)
+        self._quickest_probe = min(self._quickest_probe, now - start)
+        affordable = min(self._quickest_probe / _PROBING_SHARE, self._healing.check_seconds)
         self._due["probe"] = now + min(max(self._healing.probe_seconds, affordable), self._longest_silence)
 
     def _leave_damaged(self, worker: Worker) -> None:
@@ -147,6 +149,7 @@ class Supervisor:
                 engine.install(worker, Choice.switched_to)
                 self._vitals.count("updates")
                 self._vitals.resolve("revert")
+                self._vitals.resolve("bundle")
         finally:
             engine.slots.prune(engine.choice)
             self._storage.measure_models()

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.daemons import Daemon
+from tests.daemons import Daemon, predicted
+from tests.support import write_storm
 
 
 def _starter(folder_for, request):
@@ -28,3 +29,14 @@ def start_daemon(tmp_path_factory, request):
 def start_module_daemon(tmp_path_factory, request):
     """`start_daemon`, for daemons that a module's tests share."""
     yield from _starter(lambda: tmp_path_factory.mktemp("daemon"), request)
+
+
+@pytest.fixture(scope="session")
+def storm(tmp_path_factory):
+    """Twelve observations of one storm, oldest first. Copy them; the daemon takes what it is given."""
+    return write_storm(tmp_path_factory.mktemp("storm"), count=12)
+
+
+@pytest.fixture(scope="session")
+def storm_results(storm, cyclone_bundle):
+    return predicted(cyclone_bundle, storm[0].parent)

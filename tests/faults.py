@@ -1,0 +1,96 @@
+"""Faults for real daemons. The tests run each briefly, and bench/faults.py at length."""
+
+import os
+import random
+import shutil
+import signal
+import sys
+import time
+
+import numpy as np
+
+from kanfif_edge.bundle.folder import Bundle, publish
+from kanfif_edge.tasks.cyclone.ranges import Range
+from kanfif_edge.tasks.cyclone.task import CycloneTask
+from tests.daemons import Daemon, assert_same, predicted, wait_for
+from tests.support import write_storm
+
+
+def shifted_bundle(source, path, shift_kt, honest=True):
+    """`source` with every wind `shift_kt` higher. Unless `honest`, its known answers say otherwise."""
+    bundle = Bundle(source)
+    ranges, reference = bundle.task.ranges, bundle.reference()
+    wind = Range(min=ranges.wind.min + shift_kt, max=ranges.wind.max + shift_kt)
+    task = CycloneTask(ranges.model_copy(update={"wind": wind}))
+    reference.outputs["wind_kt"] += np.float32(shift_kt * honest)
+    names = set(bundle.manifest.files) - {"reference.npz"}
+    contents = {name: (bundle.path / name).read_bytes() for name in names}
+    return publish(path, bundle.manifest.model_copy(update={"task": task.record()}), contents, reference).path
+
+
+def flip_bit(path, position=0.5):
+    with path.open("r+b") as stream:
+        offset = int(position * path.stat().st_size)
+        stream.seek(offset)
+        byte = stream.read(1)[0]
+        stream.seek(offset)
+        stream.write(bytes([byte ^ 0x10]))
+
+
+def die_at_step(step, folder):
+    """Kills this process just before its `step`th change to the files in `folder`, counting from 1."""
+    left = step
+
+    def count(event, arguments):
+        nonlocal left
+        if event in ("os.rename", "os.remove", "shutil.rmtree") and str(folder) in str(arguments[0]):
+            left -= 1
+            if not left:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(count)
+
+
+def launcher_with(code):
+    """For `Daemon`: runs `code`, then the command line, in one process."""
+    return [sys.executable, "-c", f"{code}\nfrom kanfif_edge.cli import main\nmain()"]
+
+
+def kill_repeatedly(bundle, folder, kills, seed=0):
+    """SIGKILLs a daemon at random moments as shuffled observations arrive; checks that each counted once.
+
+    Returns the number of results, and of the kills that found files still to be taken.
+    """
+    rng, source, state = random.Random(seed), folder / "source", folder / "state"
+    files = [path for storm in range(kills) for path in write_storm(source, f"S{storm}", 12, seed=storm)]
+    files = [
+        path for _, path in sorted((index + rng.uniform(0, 40), path) for index, path in enumerate(files))
+    ]
+    (state / "inbox").mkdir(parents=True)
+    interrupted = 0
+    for kill in range(kills):
+        daemon = Daemon(bundle, state)
+        try:
+            if kill % 5:
+                daemon.wait_until_ready()
+            for path in files[12 * kill : 12 * kill + 12] + rng.sample(files[: 12 * kill + 1], 1):
+                shutil.copyfile(path, daemon.inbox / ".copy")
+                (daemon.inbox / ".copy").rename(daemon.inbox / path.name)
+            time.sleep(rng.uniform(0, 0.15 if kill % 5 else 1))
+            assert daemon.process.poll() is None, daemon.log
+            daemon.process.kill()
+        finally:
+            daemon.kill()
+        interrupted += any(daemon.inbox.iterdir())
+    daemon = Daemon(bundle, state)
+    try:
+        daemon.wait_until_ready().wait_for_empty_inbox()
+        wait_for(lambda: len(list((state / "waiting").iterdir())) == 2 * kills, "only openers to wait")
+        results = daemon.results()
+    finally:
+        daemon.kill()
+    assert_same(results, predicted(bundle, source))
+    # A result that was written twice would have taken a second sequence number.
+    assert sorted(result.sequence for result in results) == list(range(1, 10 * kills + 1))
+    assert not daemon.quarantined()
+    return len(results), interrupted

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -77,7 +78,8 @@ def _file_names(storms: Sequence[Storm]) -> list[str]:
 
 
 def _safe(text: str) -> str:
-    return re.sub(r"[\W_]+", "-", text.upper())[:_NAME_CHARACTERS].strip("-")
+    unaccented = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    return re.sub("[^A-Z0-9]+", "-", unaccented.upper())[:_NAME_CHARACTERS].strip("-")
 
 
 def _are_near(one: Storm, other: Storm) -> bool:

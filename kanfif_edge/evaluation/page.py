@@ -25,12 +25,12 @@ _STYLE = {
 
 
 def check_page_path(path: Path) -> None:
-    """Only an earlier report may be replaced."""
+    """Only an earlier report, or an empty file, may be replaced."""
     if not path.exists():
         return
     if path.is_file():
         with path.open("rb") as stream:
-            if _SIGNATURE.encode().startswith(stream.read(len(_SIGNATURE))):
+            if stream.read(len(_SIGNATURE)) in (b"", _SIGNATURE.encode()):
                 return
     raise InputError(f"{path} exists and is not an earlier report. Give another file name with --report.")
 

@@ -5,7 +5,7 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -70,7 +70,9 @@ def _sample(reader: str, files: list[Path], channels: Mapping[int, str], grids: 
 
     with _explained(files[0]):
         scene = Scene(filenames=[str(path) for path in files], reader=reader)
-        scene.load(list(channels.values()), calibration="brightness_temperature")
+        for channel in channels.values():
+            with suppress(AttributeError):  # how the AGRI reader meets a channel that the file lacks
+                scene.load([channel], calibration="brightness_temperature")
         absent = [f"{channel} (band {band})" for band, channel in channels.items() if channel not in scene]
         if absent:
             raise ValueError(f"it lacks {', '.join(absent)}")

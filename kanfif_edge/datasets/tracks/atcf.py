@@ -14,6 +14,7 @@ from kanfif_edge.errors import InputError
 
 _BASIN, _NUMBER, _TIME, _MINUTES, _TECHNIQUE, _, _LAT, _LON, _WIND, _PRESSURE, _TYPE = range(11)
 _THRESHOLD, _QUADRANT_CODE, _RADII, _RMW, _NAME = 11, 12, slice(13, 17), 19, 27
+_STORM_CODE = re.compile("[A-Z]{2}[A-Z0-9][0-9]")
 
 
 def is_deck_line(row: list[str]) -> bool:
@@ -39,19 +40,21 @@ def _lines(rows: Rows) -> Iterator[tuple[str, str, Fix]]:
     started = False
     for line, row in rows:
         fields = [cell.strip().upper() for cell in row] + [""] * (_NAME + 1)
-        started = started or is_deck_line(fields)
+        started = started or is_deck_line(fields) or fields[_TIME].isdigit()  # a title may come first
         if not started or fields[_BASIN].startswith("#") or _is_forecast(fields):
             continue
         try:
-            if not is_deck_line(fields) or not fields[_LON]:
+            code = fields[_BASIN] + fields[_NUMBER].zfill(2)
+            if not (is_deck_line(fields) and fields[_LON] and _STORM_CODE.fullmatch(code)):
                 raise InputError("it is not a b-deck's BEST line, or is cut short. Mend or remove it.")
-            yield fields[_BASIN] + fields[_NUMBER].zfill(2), proper_name(fields[_NAME]), _fix(fields)
+            yield code, proper_name(fields[_NAME]), _fix(fields)
         except InputError as error:
             raise InputError(f"line {line}: {error}") from None
 
 
 def _is_forecast(fields: list[str]) -> bool:
-    return bool(fields[_LON] and fields[_TIME].isdigit() and fields[_TECHNIQUE] not in ("BEST", ""))
+    technique = fields[_TECHNIQUE]
+    return bool(fields[_LON] and technique != "BEST" and re.fullmatch("[A-Z0-9]{3,4}", technique))
 
 
 def _fix(fields: list[str]) -> Fix:

@@ -53,7 +53,9 @@ def _side_by_side(everyone: Mapping[str, Any]) -> Table:
         ]
         for label, scores in everyone.items()
     ]
-    return Table("Side by side", ["", "size, MB", "ms", "wind MAE", "wind RMSE", "RMW MAE", "RMW RMSE"], rows)
+    return Table(
+        "Side by side", ["", "size, MB", "ms a sample", "wind MAE", "wind RMSE", "RMW MAE", "RMW RMSE"], rows
+    )
 
 
 def _cells(scores: Mapping[str, Any]) -> list[str]:

@@ -22,7 +22,7 @@ from kanfif_edge.tasks.cyclone.observation import Observation, format_name
 # Fixed, so that any two datasets agree. They hold the coldest cloud tops and sunlit ground in each band.
 KELVIN_LIMITS = ((170.0, 350.0), (170.0, 270.0), (170.0, 330.0), (170.0, 330.0))
 
-_NO_IMAGERY = "no imagery then and 3 hours before"
+_NO_IMAGERY = "with no complete imagery then or 3 hours earlier"
 
 
 class Built(NamedTuple):

@@ -31,7 +31,8 @@ def take_inventory(folders: Mapping[str, Path], kelvin: list[Range] | None) -> t
     files = [
         (split, name) for split, folder in folders.items() for name in sorted(data_files(folder, SUFFIXES))
     ]
-    found, faults, first_names = [], [], {}
+    found, faults = [], []
+    first_names: dict[tuple, str] = {}
     for split, name in tqdm(files, unit="file", disable=None, leave=False):
         path = folders[split] / name
         try:
@@ -48,7 +49,7 @@ def take_inventory(folders: Mapping[str, Path], kelvin: list[Range] | None) -> t
             span = float(image.min()), float(image.max())
             found.append((split, observation, span, hashlib.sha256(image.data).digest()))
     storms = storm_keys([(observation.storm, observation.time) for _, observation, _, _ in found])
-    return [Sample(split, storm, *rest) for (split, *rest), storm in zip(found, storms)], faults
+    return [Sample(each[0], storm, *each[1:]) for each, storm in zip(found, storms)], faults
 
 
 def _sound_image(path: Path, scaler: Scaler) -> np.ndarray:

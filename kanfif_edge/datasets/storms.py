@@ -148,7 +148,7 @@ def _track(storm: Storm, name: str) -> Track:
         elif not fix.tropical:
             track.left_out["not tropical"] += 1
         elif missing:
-            track.left_out[f"no {missing[0]} in the track"] += 1
+            track.left_out[f"with no {missing[0]}"] += 1
         else:
             age = (fix.time - named_at) / timedelta(hours=1)
             values = (round(fix.lat, 4), round(fix.lon, 4), age, earlier_category, pressure)

@@ -3,6 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -67,7 +68,7 @@ def _draw(life: list[Observation], folder: Path, seed: int) -> None:
         bands = scaled(vortex.draw(wind, rmw), SYNTHETIC_KELVIN).astype(np.float16)
         return bands[:, ::-1] if southern else bands
 
-    frames = {}
+    frames: dict[datetime, np.ndarray] = {}
     for observation in life:
         earlier = (
             frames.pop(observation.time - STEP)

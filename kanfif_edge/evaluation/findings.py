@@ -51,5 +51,5 @@ def synthetic_notes(data: bool, model: bool) -> list[str]:
 
 
 def _table_text(table: Table) -> str:
-    rows = [[printable(str(cell)) for cell in row] for row in [table.header, *table.rows]]
+    rows = [[printable(cell) for cell in row] for row in [table.header, *table.rows]]
     return "\n".join([table.title, *(f"  {line}" for line in aligned(rows, table.labels))])

@@ -40,7 +40,7 @@ def write_page(findings: Findings, path: Path) -> None:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
-        finalize=lambda value: printable(str(value)),
+        finalize=printable,
     )
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         charts = [(chart.title, chart.caption, _png_base64(chart)) for chart in findings.charts()]

@@ -41,7 +41,7 @@ def test_a_sample_holds_both_times_each_centred_on_the_storm(tmp_path, deck):
     out = tmp_path / "data"
     result = run_cli("dataset", "build", "--imagery", *scans, "--tracks", deck, "-o", out)
     assert result.returncode == 0, result.stderr
-    assert "6 train" in result.stderr and "4 no imagery" in result.stderr and "are unknown" in result.stderr
+    assert "6 train" in result.stderr and "4 with no" in result.stderr and "are unknown" in result.stderr
     assert not read_description(out).synthetic
     sample = out / "train/20.0_125.0_6.0_0_990.0_50.0_20.0_25.0_0_ALPHA_2021041606.npy"
     assert np.load(sample).dtype == np.float32

@@ -114,7 +114,7 @@ def test_missing_values_long_gaps_and_other_storm_types_give_no_samples(read):
     lines = [deck_line(0), deck_line(6, rmw=0), deck_line(12), deck_line(36), deck_line(42, kind="EX")]
     (track,) = tracks_of(read(lines))
     assert [(each.time - START) / timedelta(hours=1) for each in track.observations] == [0, 12, 36, 39]
-    assert track.left_out == {"no RMW in the track": 3, "no position in the track": 7, "not tropical": 1}
+    assert track.left_out == {"with no RMW": 3, "with no position": 7, "not tropical": 1}
 
 
 def test_a_fix_with_minutes_bends_the_track_at_its_own_time(read):

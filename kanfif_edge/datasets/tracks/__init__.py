@@ -85,7 +85,7 @@ def _sources(path: Path, named: bool) -> Iterator[_Source]:
         yield from _members(path)
     else:
         _check_size(path, path.stat().st_size)
-        yield _Source(str(path), partial(path.open, "rb"), named)
+        yield _Source(str(path), lambda: path.open("rb"), named)
 
 
 def _members(path: Path) -> Iterator[_Source]:

@@ -26,7 +26,8 @@ def is_header(row: list[str]) -> bool:
 
 
 def parse_ibtracs(rows: Rows) -> list[Storm]:
-    names, stamps, fixes = {}, [], []
+    names: dict[str, str] = {}
+    stamps, fixes = [], []
     for line, cells in _records(rows):
         try:
             fix = _fix(cells)

@@ -39,9 +39,9 @@ def read_cases(folder: Path) -> tuple[Cases, list[Skipped]]:
     """Opens no image. A rotated copy is left out where its original is present."""
     items, skipped = labelled_windows(folder)
     rows = {}
-    for entry in [*items, *skipped]:
+    for source in [item.source for item in items] + [entry.source for entry in skipped]:
         with suppress(InputError):
-            observation = read_observation(folder / entry.source)
+            observation = read_observation(folder / source)
             rows[observation.storm, observation.rotation, observation.time] = observation.track
     upright = {item.key for item in items if not item.flags}
     items = [item for item in items if not item.flags or item.key not in upright]

@@ -82,7 +82,7 @@ def _series(cases: Cases, predictions: Predictions) -> Iterator[Chart]:
                     series = np.full(steps.max() + 1, np.nan)  # a gap breaks the line
                     series[steps] = values[rows, column]
                     axes.plot(np.arange(len(series)) / 8, series, ".-", color=colours[label], lw=1, ms=2)
-                axes.set_title(f"{printable(str(storm))}\n{title}", fontsize=9)
+                axes.set_title(f"{printable(storm)}\n{title}", fontsize=9)
         _legend(figure, list(panels[0].lines), list(lines))
         title = f"Each storm, {first + 1} to {first + len(shown)} of {len(storms)}"
         yield Chart(title, "Against days since the storm's first scored sample.", figure)

@@ -68,10 +68,10 @@ def write_scene(path: Path, tornadic: bool, seed: int | tuple[int, ...] = 0, tim
             if name == MASK:
                 _add(file, name, frames.astype(np.uint8), "binary", grid)
             else:
-                _add(file, name, frames, _UNITS[name], grid).attrs["_FillValue"] = np.float32([FILL])
+                _add(file, name, frames, _UNITS[name], grid).attrs["_FillValue"] = np.float32(FILL)
         _add(file, "frame_labels", np.full(_FRAMES, tornadic, np.uint8), "binary", ("time",))
         _add(file, LIMITS, frame[LIMITS], "meters", ("lims",))
-        _add(file, "azimuth_limits", np.float32([left, left + AZIMUTHS / 2]), "degrees", ("lims",))
+        _add(file, "azimuth_limits", np.array([left, left + AZIMUTHS / 2], np.float32), "degrees", ("lims",))
         _add(file, "elevation", np.array([0.5, 0.9]), "degrees", ("sweep",))
         _add(file, "nyquist_velocity", np.full((_FRAMES, 2), 30, np.float32), "m/s", ("time", "sweep"))
         text = {"site_name": _SITE, "category": "TOR" if tornadic else "NUL", "source": "synthetic"}

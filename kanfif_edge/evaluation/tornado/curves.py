@@ -46,10 +46,10 @@ def draw_curves(curves: Mapping[str, Curves | None], scores: Mapping[str, Scores
         each = scores[label]
         negatives = each.false_positives + each.true_negatives
         (line,) = roc.plot([0, *curve.false_positive_rate], [0, *curve.recall], label=label)
-        roc.plot(each.false_positives / negatives, each.recall, "o", color=line.get_color())
+        roc.plot(each.false_positives / negatives, each.recall or 0, "o", color=line.get_color())
         precision_recall.step([0, *curve.recall], [curve.precision[0], *curve.precision], label=label)
         if each.precision is not None:
-            precision_recall.plot(each.recall, each.precision, "o", color=line.get_color())
+            precision_recall.plot(each.recall or 0, each.precision, "o", color=line.get_color())
     roc.plot([0, 1], [0, 1], ":", color="grey", label="chance")
     precision_recall.axhline(curve.precision[-1], linestyle=":", color="grey", label="chance")
     roc.set(xlabel="false positive rate", ylabel="recall")

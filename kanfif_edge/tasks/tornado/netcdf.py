@@ -85,13 +85,14 @@ def _variable(file: Any, name: str, shape: tuple[int | None, ...]) -> Any:
     variable = file[name] if isinstance(file.get(name, getlink=True), h5py.HardLink) else None
     if not isinstance(variable, h5py.Dataset) or variable.is_virtual or variable.external:
         raise InputError(f"The file does not hold the variable {name}. Give a file in TorNet's layout.")
-    found = variable.shape or ()
+    found: tuple[int, ...] = variable.shape or ()
     if len(found) != len(shape) or any(want not in (None, size) for want, size in zip(shape, found)):
         wanted = ", ".join("frames" if size is None else str(size) for size in shape)
         raise InputError(f"{name} has shape {found}, but must be ({wanted}). Give a file in TorNet's layout.")
-    frames = max(found[0], *(variable.chunks or ())[:1], 0)
-    if not found[0] or frames > MAX_FRAMES:
-        raise InputError(f"{name} is stored as {frames} frames. Save between 1 and {MAX_FRAMES}.")
+    if not 0 < found[0] <= MAX_FRAMES:
+        raise InputError(f"{name} has {found[0]} frames. Save between 1 and {MAX_FRAMES}.")
+    if np.prod(variable.chunks or 1) > MAX_FRAMES * np.prod(FRAME_SHAPE):
+        raise InputError(f"{name} is stored in chunks larger than {MAX_FRAMES} frames. Save smaller ones.")
     if variable.dtype.kind not in "fiub":
         raise InputError(f"{name} has type {variable.dtype}. Save it as numbers.")
     return variable

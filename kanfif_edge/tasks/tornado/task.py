@@ -12,7 +12,7 @@ from pydantic import Field
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.settings import Settings, validate
 from kanfif_edge.tasks.base import Arrays, Flags, Item, Prediction, Scan, Skipped, Task, Tolerance, data_files
-from kanfif_edge.tasks.tornado.layout import AZIMUTHS, CHANNELS, GATES, INPUT_SHAPES, SPANS, Pipeline
+from kanfif_edge.tasks.tornado.layout import AZIMUTHS, CHANNELS, GATES, INPUT_SHAPES, MASK, SPANS, Pipeline
 from kanfif_edge.tasks.tornado.netcdf import SUFFIXES, read_frame, read_header
 from kanfif_edge.tasks.tornado.preprocess import preprocess
 from kanfif_edge.tasks.tornado.scenes import draw_frame
@@ -55,6 +55,8 @@ class TornadoTask(Task):
         # netCDF4 gives missing gates as masked values.
         masked = [name for name in SPANS if isinstance(inputs.get(name), np.ma.MaskedArray)]
         filled = {name: inputs[name].astype(np.float32).filled(np.nan) for name in masked}
+        if isinstance(inputs.get(MASK), np.ndarray) and inputs[MASK].dtype == bool:
+            filled[MASK] = inputs[MASK].astype(np.float32)
         return super().checked({**inputs, **filled})
 
     def decode(self, outputs: Sequence[np.ndarray], flags: Flags) -> Prediction:

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
+from subprocess import DEVNULL, PIPE
 from typing import Mapping, NamedTuple, Sequence
 
 from kanfif_edge.errors import DeviceError
@@ -80,23 +81,23 @@ def run_probe(
 ) -> str:
     """The output of a short program that may hang or crash with the driver. Raises DeviceError."""
     try:
-        result = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            timeout=patience_s,
-            env=env,
+        process = subprocess.Popen(
+            command, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, errors="replace", env=env
         )
-    except subprocess.TimeoutExpired:
-        raise DeviceError(f"{label} gave no answer in {patience_s:g} s.") from None
     except OSError as error:
         raise DeviceError(f"{label} cannot be started: {error.strerror}.") from None
-    if result.returncode:
-        ending = f"signal {-result.returncode}" if result.returncode < 0 else f"status {result.returncode}"
-        said = (result.stderr.strip() or result.stdout.strip() or f"it ended with {ending}").splitlines()[-1]
+    try:
+        output, complaints = process.communicate(timeout=patience_s)
+    except subprocess.TimeoutExpired:
+        # `subprocess.run` would now wait, for ever if the process is stuck inside the driver.
+        process.kill()
+        raise DeviceError(f"{label} gave no answer in {patience_s:g} s.") from None
+    status = process.returncode
+    if status:
+        ending = f"signal {-status}" if status < 0 else f"status {status}"
+        said = (complaints.strip() or output.strip() or f"it ended with {ending}").splitlines()[-1]
         raise DeviceError(f"{label} failed: {said.strip().rstrip('.')}.")
-    return result.stdout
+    return output
 
 
 def probe_python(code: str, label: str) -> str:

@@ -57,7 +57,7 @@ def test_pyacl_names_the_chip_from_another_process(tmp_path, monkeypatch):
 
 @pytest.mark.skipif(find_npu_smi() is not None, reason="this machine has an Ascend driver")
 def test_without_a_driver_no_process_is_started(monkeypatch):
-    monkeypatch.delattr(subprocess, "run")
+    monkeypatch.delattr(subprocess, "Popen")
     with pytest.raises(DeviceError, match=r"npu-smi.* is not installed.*--device cpu"):
         find_npu()
     assert read_health() is None

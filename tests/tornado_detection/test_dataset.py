@@ -33,6 +33,7 @@ def test_without_a_catalog_the_folders_give_the_split(folder):
     "catalog",
     [
         "filename,type\ntrain/2013/a.nc,train\ntrain/2022/b.nc,test\ntrain/2014/gone.nc,train\n",
+        "filename;type\na.nc;train\nb.nc;test\ngone.nc;test",
         "\ufeffTorNet\r\n\r\n, Type ,FILENAME\r\n0,Train,a.nc\r\n"
         ',,\r\n1,TEST ,"train\\2022\\b.nc"\r\n2,train,gone.nc',
     ],
@@ -47,7 +48,7 @@ def test_the_catalog_comes_before_the_folders(folder, catalog):
 @pytest.mark.parametrize(
     ("catalog", "message"),
     [
-        (b"filename;type\na.nc;train", "separated by commas"),
+        (b"file,split\na.nc,train", "columns filename and type"),
         (b"filename,type\na.nc,trian", "row 2, gives 'a.nc' the type 'trian'"),
         (b"filename,type\na.nc,train\nx/a.nc,test", "both train and test"),
         ("filename,type".encode("utf-16"), "UTF-8"),

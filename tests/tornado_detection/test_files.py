@@ -54,7 +54,7 @@ def test_the_real_file(shared):
     assert flags == [()]
     no_echo = expected["DBZ"].mask[0, ..., 0]
     assert (expected["ZDR"][0, ..., 0][no_echo] == -8).all()
-    assert (radar[0, 8][no_echo] == -3).all()
+    assert (radar[0, 8][no_echo] == 0).all()
     np.testing.assert_array_equal(radar[0, 12], expected["range_folded_mask"][0].max(-1))
 
 

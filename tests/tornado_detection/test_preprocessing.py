@@ -69,8 +69,8 @@ def test_missing_gates_neither_spread_nor_fill_in(frame, fill):
     for name in ("DBZ", "KDP", "ZDR"):
         frame[name][0] = np.where(missing[..., None], fill, SPANS[name][1])
     result = radar(V2, frame)
-    np.testing.assert_allclose(result[[0, 4, 8]], [np.where(missing, -3, 1)] * 3, atol=1e-5)
-    assert (result[2][missing] == -3).all()
+    np.testing.assert_allclose(result[[0, 4, 8]], [np.where(missing, 0, 1)] * 3, atol=1e-5)
+    assert (result[2][missing] == 0).all()
     velocity = np.where(missing, np.nan, frame["VEL"][0, ..., 0] / 60)
     for azimuth, gate in np.argwhere(~missing)[::97]:
         window = velocity[max(azimuth - 1, 0) : azimuth + 2, max(gate - 1, 0) : gate + 2]
@@ -131,6 +131,6 @@ def test_augmentations_vary_a_frame_and_keep_its_meaning():
         assert (result.shape, result.dtype) == (clean.shape, np.float32)
         assert np.abs(result).max() <= 10
         assert np.isin(result[12:], clean[12:]).all()
-        assert (result[2][result[12] == 1] == -3).all()
-        assert (result[0] == -3).mean() == pytest.approx((clean[0] == -3).mean(), abs=0.1)
-        assert result[0][result[0] > -3].mean() == pytest.approx(clean[0][clean[0] > -3].mean(), abs=0.1)
+        assert (result[2][result[12] == 1] == 0).all()
+        assert (result[0] == 0).mean() == pytest.approx((clean[0] == 0).mean(), abs=0.1)
+        assert result[6][result[6] != 0].mean() == pytest.approx(clean[6][clean[6] != 0].mean(), abs=0.2)

@@ -57,7 +57,7 @@ def test_the_losses_have_their_textbook_values(family):
 
 
 def test_tomek_links_drop_the_lookalike_of_a_tornado(family):
-    levels, labels = [0, 0.1, 1, 1.02, 2, 2.1], np.array([0, 0, 0, 1, 1, 1], bool)
+    levels, labels = [0.1, 0.2, 1, 1.02, 2, 2.1], np.array([0, 0, 0, 1, 1, 1], bool)
     kept = without_tomek_links(labels, lambda index: np.full((12, 2, 2), levels[index]))
     assert kept.tolist() == [0, 1, 3, 4, 5]
     cleaned, whole = family(data={"tomek_links": True, "pipeline": "v1"}), family()
@@ -81,6 +81,8 @@ def test_bad_and_unplaced_files_are_left_out_and_one_class_is_refused(family, ra
     (data / "more").rename(data / "val")
     with pytest.raises(InputError, match="1 of the 1 samples in the valid split"):
         family(data)
+    with pytest.raises(InputError, match=r"no usable training sample.*empty\.nc is cut short"):
+        family(data / "train/2013/empty.nc")
 
 
 def test_a_sweep_resumes_and_yields_both_tables(tiny_recipe, radar_scenes, tmp_path):

@@ -1,6 +1,7 @@
 """TorNet's catalog.csv, which says whether each file is for training or testing."""
 
 import csv
+import io
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
@@ -16,9 +17,10 @@ def read_catalog(path: Path) -> dict[str, str]:
     if path.stat().st_size > MAX_CATALOG_BYTES:
         raise InputError(f"{path} is over 256 MiB, the limit for a catalog. Check that it is TorNet's.")
     try:
-        with path.open(encoding="utf-8-sig", newline="") as stream:
-            rows = ([cell.strip() for cell in row] for row in csv.reader(stream))
-            return _splits(((line, row) for line, row in enumerate(rows, 1) if any(row)), path)
+        text = path.read_text(encoding="utf-8-sig")
+        reader = csv.reader(io.StringIO(text), delimiter=max(",;\t", key=text.count))
+        rows = ([cell.strip() for cell in row] for row in reader)
+        return _splits(((line, row) for line, row in enumerate(rows, 1) if any(row)), path)
     except (UnicodeDecodeError, csv.Error) as error:
         raise InputError(f"{path} is not a UTF-8 CSV file ({error}). Save it as one.") from None
 
@@ -27,9 +29,7 @@ def _splits(rows: Iterator[tuple[int, list[str]]], path: Path) -> dict[str, str]
     headers = ([cell.lower() for cell in row] for _, row in rows)
     header = next((row for row in headers if {"filename", "type"} <= set(row)), None)
     if header is None:
-        raise InputError(
-            f"{path} has no header with the columns filename and type. Add them, separated by commas."
-        )
+        raise InputError(f"{path} has no header with the columns filename and type. Add them.")
     splits: dict[str, str] = {}
     for line, row in rows:
         cells = dict(zip(header, row))

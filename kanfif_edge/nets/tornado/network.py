@@ -12,7 +12,6 @@ from kanfif_edge.files.settings import Settings, validate
 from kanfif_edge.nets.kan.rbf import RbfLayer
 from kanfif_edge.nets.tornado.backbones import BACKBONES
 from kanfif_edge.tasks.base import Task
-from kanfif_edge.tasks.tornado.layout import DOPPLER, FIELD_CHANNELS, SPANS, SWEEPS
 
 _CENTRES = 10
 
@@ -40,7 +39,6 @@ class TornadoNet(nn.Module):
     def __init__(self, config: TornadoConfig, channels: int) -> None:
         super().__init__()
         self.backbone, features = BACKBONES[config.backbone](channels, config.scale)
-        _blind_to_background(next(each for each in self.backbone.modules() if isinstance(each, nn.Conv2d)))
         layers: list[nn.Module] = [FeatureNorm(features)]
         if config.backbone != "cnn":
             layers.append(nn.Dropout(config.dropout))
@@ -50,18 +48,6 @@ class TornadoNet(nn.Module):
 
     def forward(self, radar: Tensor) -> Tensor:
         return self.head(self.backbone(radar)).squeeze(1)
-
-
-@torch.no_grad()
-def _blind_to_background(first: nn.Conv2d) -> None:
-    """Filters start with weights that cancel over a sweep's variables that go missing together.
-
-    Otherwise the step from an echo to the background, several times any tornado's signature, is all they see.
-    """
-    doppler = torch.tensor([name in DOPPLER for name in SPANS])
-    fields = first.weight[:, :FIELD_CHANNELS].unflatten(1, (len(SPANS), SWEEPS))
-    for group in (doppler, ~doppler):
-        fields[:, group] -= fields[:, group].mean(1, keepdim=True)
 
 
 @torch.no_grad()

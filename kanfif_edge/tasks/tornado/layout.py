@@ -21,12 +21,12 @@ SPANS = {
     "ZDR": (-1.0, 8.0),
     "WIDTH": (0.0, 9.0),
 }
-DOPPLER = ("VEL", "WIDTH")  # missing at range-folded gates
 MASK = "range_folded_mask"
 LIMITS = "range_limits"
 INPUT_SHAPES: dict[str, tuple[int, ...]] = {**dict.fromkeys([*SPANS, MASK], FRAME_SHAPE), LIMITS: (2,)}
 
-BACKGROUND = -3.0  # a missing gate, once scaled
+# A missing gate, once scaled. With the baseline's -3, echo edges swamp a vortex and magnify FP16's rounding.
+BACKGROUND = 0.0
 CLIP = 10.0
 FIELD_CHANNELS = len(SPANS) * SWEEPS
 MASK_CHANNEL, RANGE_CHANNEL = FIELD_CHANNELS, FIELD_CHANNELS + 1

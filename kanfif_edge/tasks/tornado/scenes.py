@@ -11,7 +11,6 @@ import numpy as np
 from kanfif_edge.tasks.base import Arrays
 from kanfif_edge.tasks.tornado.layout import (
     AZIMUTHS,
-    DOPPLER,
     FILL,
     FRAME_SHAPE,
     GATE_METRES,
@@ -50,7 +49,7 @@ def draw_frame(tornadic: bool, rng: np.random.Generator) -> Arrays:
     for name, (mean, noise) in means_and_noise.items():
         # Coarse steps, like a radar's, also let the files compress.
         values = ((mean + rng.normal(0, noise, FRAME_SHAPE)) / _STEPS[name]).round() * _STEPS[name]
-        frame[name] = np.where(echo & ~folded if name in DOPPLER else echo, values, FILL)
+        frame[name] = np.where(echo & ~folded if name in ("VEL", "WIDTH") else echo, values, FILL)
     near = GATE_METRES * rng.integers(20, 600)
     frame.update({MASK: folded, LIMITS: np.array([near, near + GATES * GATE_METRES])})
     return {name: values.astype(np.float32) for name, values in frame.items()}

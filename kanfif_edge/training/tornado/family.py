@@ -61,6 +61,9 @@ class TornadoFamily(Family):
         unplaced = listing.splits.get("", []) if len(listing.splits) > 1 else []
         reason = "It has no split. Add it to the catalog, or move it to a train or test folder."
         self.rejected = [*lost_in_train, *lost_in_valid, *(Skipped(name, reason) for name in unplaced)]
+        if not train:
+            example = "".join(f" {each.source}: {each.reason}" for each in self.rejected[:1])
+            raise InputError(f"{data} has no usable training sample. Give it a train split.{example}")
         if not valid:
             train, valid = hold_out(train, self._data.validation_share)
         self._root, self._samples = listing.root, {"train": train, "valid": valid}

@@ -34,7 +34,7 @@ def torment(bundle, folder, rounds):
             daemon.deliver(files)
             daemon.wait_for_empty_inbox()
             daemon.wait_for(lambda before=restarts: daemon.metric("worker_restarts_total") > before)
-            daemon.wait_for(lambda: daemon.metric("ready") and len(daemon.workers()) == 1)
+            daemon.wait_for(lambda: daemon.metric("ready") == 1 and len(daemon.workers()) == 1)
         results = daemon.wait_for_results(4 * rounds)
         assert_same(results, predicted(bundle, source))
         assert slots.damage(slots.read_choice().active) is None

@@ -103,10 +103,10 @@ class Daemon:
         self.wait_for(lambda: not any(self.inbox.iterdir()))
 
     def metric(self, name):
-        """The value of kanfif_NAME."""
+        """The value of kanfif_NAME, or NaN while there is none."""
         with _DIRECT.open(f"{self.url}/metrics", timeout=120) as response:
             values = dict(line.rsplit(" ", 1) for line in response.read().decode().splitlines())
-        return float(values[f"kanfif_{name}"])
+        return float(values.get(f"kanfif_{name}", "nan"))
 
     def ask(self, **inputs):
         """The outputs of one binary inference request."""

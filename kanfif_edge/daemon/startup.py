@@ -8,7 +8,7 @@ from pathlib import Path
 from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.daemon.config import Config
 from kanfif_edge.daemon.engine import Engine
-from kanfif_edge.daemon.journal import Signature
+from kanfif_edge.daemon.journal import JOURNAL, Signature
 from kanfif_edge.daemon.recorder import Recorder
 from kanfif_edge.daemon.slots import Choice, Slots, require_signature, slot_name
 from kanfif_edge.daemon.state import UPDATE_LOCK, is_locked
@@ -38,6 +38,7 @@ def start_engine(path: Path, state: Path, config: Config, vitals: Vitals) -> tup
         journal = Recorder(state, None)
         engine = Engine(config, slots, choice, journal, vitals)
     else:
+        is_first = not (state / JOURNAL).exists()
         journal = Recorder(state, Signature.of(bundle.task))
         require_signature(bundle, journal.signature, state)
         slot = slot_name(bundle.manifest)
@@ -48,6 +49,9 @@ def start_engine(path: Path, state: Path, config: Config, vitals: Vitals) -> tup
         except KanfifError as error:
             if not is_usual:
                 _prune(slots, slots.read_choice())
+                if is_first:  # or a mistaken first command would tie the folder to its task
+                    journal.close()
+                    journal.path.unlink()
                 raise
             vitals.report("bundle", f"Serving the stored model, as the named bundle is unusable. {error}")
     engine.start()

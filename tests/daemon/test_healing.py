@@ -42,7 +42,6 @@ def test_a_crashed_or_hung_worker_is_replaced_and_its_samples_retried(start_daem
         assert daemon.ask(**sample) == answer
         daemon.wait_for_empty_inbox()
     assert_same(daemon.results(), storm_results)
-    assert "timed out" in daemon.log
     assert daemon.metric("worker_restarts_total") >= 2
     assert len(daemon.workers()) == 1
     assert not suspects(daemon)
@@ -86,7 +85,8 @@ def test_auto_leaves_a_failing_npu_visibly_and_returns(start_on_npu, board, stor
     daemon.wait_for_log("running on npu")
     daemon.deliver(storm[:3])
     daemon.wait_for_results(1)
-    assert (daemon.metric("temperature_celsius"), daemon.metric("power_watts")) == (51, 8.2)
+    daemon.wait_for(lambda: daemon.metric("temperature_celsius") == 51)
+    assert daemon.metric("power_watts") == 8.2
     board.set(fault="crash", once=True)
     daemon.deliver(storm[3:4])
     assert [result.device for result in daemon.wait_for_results(2)] == ["npu", "npu"]

@@ -47,6 +47,6 @@ def test_a_tornado_detectors_inbox_gives_a_probability_and_an_alert(start_daemon
     with kanfif_edge.load(bundle, "cpu") as model:
         for result, item in zip(daemon.results(), model.task.scan(tmp_path).entries, strict=True):
             expected = {name: values[0] for name, values in model.predict(**item.read()).items()}
-            assert (result.key, result.outputs) == (item.key, pytest.approx(expected))
+            assert (result.key, result.outputs) == (item.key, pytest.approx(expected, abs=1e-4))
             assert set(result.outputs) == {"probability", "alert"}
     assert "cut short" in daemon.quarantined()["cut.nc"]

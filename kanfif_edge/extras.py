@@ -9,9 +9,9 @@ from typing import Iterator
 from kanfif_edge.errors import SetupError
 
 _PACKAGES = {
-    "convert": "torch onnx onnx_ir onnxscript safetensors yaml pandas sklearn imblearn matplotlib jinja2 "
-    "lion_pytorch",
-    "imagery": "satpy pyresample xarray netCDF4",
+    "convert": "torch onnx onnx_ir onnxscript safetensors yaml sklearn imblearn matplotlib jinja2 "
+    "lion_pytorch tqdm joblib dateutil",
+    "imagery": "satpy xarray netCDF4",
     "tornado": "h5py scipy",
 }
 

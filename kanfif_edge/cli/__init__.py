@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import NoReturn
 
 import typer
+import typer.core
 
 from kanfif_edge import __version__
 from kanfif_edge.errors import KanfifError
@@ -51,7 +52,9 @@ def _root(
 
 
 def build_app() -> typer.Typer:
-    # Plain help: rich alone would take longer to import than the rest of `--help`.
+    # Plain help: rich alone would take longer to import than the rest of `--help`. Older
+    # releases of typer escape their brackets for rich unless they think that it is absent.
+    typer.core.HAS_RICH = False
     app = typer.Typer(
         callback=_root,
         add_completion=False,

@@ -44,7 +44,7 @@ def check_inputs(task: Task, data: Path | None) -> Arrays:
     for entry in task.scan(data).entries:
         if isinstance(entry, Item):
             items.append(entry)
-        elif entry.rejected:
+        elif not entry.sound:
             log.warning("%s is left out of the check: %s", entry.source, entry.reason)
     batches = []
     chosen = _spread(len(items), most)

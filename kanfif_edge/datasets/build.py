@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from kanfif_edge.datasets.description import new_dataset
 from kanfif_edge.datasets.imagery import Imagery, find_imagery
+from kanfif_edge.datasets.output import new_dataset
 from kanfif_edge.datasets.storms import Track, tracks_of, usable
 from kanfif_edge.datasets.tracks import read_storms
 from kanfif_edge.datasets.writing import cyclone_description, scaled, splits_of, write_sample

@@ -6,7 +6,6 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from kanfif_edge.datasets.description import Description, read_description
 from kanfif_edge.datasets.inventory import Sample, take_inventory
 from kanfif_edge.datasets.splits import SPLITS, TARGETS, assign_splits, split_folders
 from kanfif_edge.errors import InputError
@@ -15,6 +14,7 @@ from kanfif_edge.tasks.base import data_files
 from kanfif_edge.tasks.cyclone.layout import BANDS, STEP, TIME_FORMAT, TRACK_FEATURES
 from kanfif_edge.tasks.cyclone.observation import SUFFIXES
 from kanfif_edge.tasks.cyclone.windows import window_times
+from kanfif_edge.tasks.description import Description, read_description
 
 _QUANTITIES = (*TRACK_FEATURES, *TARGETS, "image")
 _COUNTS = ("samples", "rotated", "windows", "storms", "years")

@@ -7,11 +7,11 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from kanfif_edge.datasets.description import DESCRIPTION, Description, read_description, split_named
 from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.base import Item, Skipped
 from kanfif_edge.tasks.cyclone.observation import SUFFIXES
 from kanfif_edge.tasks.cyclone.windows import NEW_STORM_AFTER, scan_windows
+from kanfif_edge.tasks.description import DESCRIPTION, Description, read_description, split_named
 
 SPLITS = ("train", "val", "test")
 LARGEST_LABELS = {"wind_kt": 250, "rmw_nmi": 900}
@@ -113,7 +113,7 @@ def labelled_windows(folder: Path) -> tuple[list[Item], list[Skipped]]:
     for entry in scan_windows(folder).entries:
         if isinstance(entry, Skipped):
             # Best tracks have gaps, so in a dataset a sound file without its history is no fault.
-            skipped.append(entry._replace(rejected=not entry.reason.startswith("It lacks")))
+            skipped.append(entry._replace(rejected=not entry.sound))
         elif fault := label_fault(entry.labels):
             skipped.append(Skipped(entry.source, fault))
         else:

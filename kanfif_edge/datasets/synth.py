@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from kanfif_edge.datasets.description import new_dataset
 from kanfif_edge.datasets.generated_tracks import generate_storms
+from kanfif_edge.datasets.output import new_dataset
 from kanfif_edge.datasets.storms import tracks_of, usable
 from kanfif_edge.datasets.tracks import read_storms
 from kanfif_edge.datasets.writing import cyclone_description, scaled, splits_of, write_sample

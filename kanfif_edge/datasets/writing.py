@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from kanfif_edge.datasets.description import Description
 from kanfif_edge.datasets.splits import StormKey, assign_splits
 from kanfif_edge.tasks.cyclone.observation import Observation, format_name
 from kanfif_edge.tasks.cyclone.ranges import Range
+from kanfif_edge.tasks.description import Description
 
 Limits = Sequence[tuple[float, float]]
 

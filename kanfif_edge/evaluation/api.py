@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from kanfif_edge.datasets.description import read_description
 from kanfif_edge.errors import InputError
 from kanfif_edge.evaluation.contenders import open_contenders
 from kanfif_edge.evaluation.findings import Findings
+from kanfif_edge.tasks.description import read_description
 
 
 def evaluate(

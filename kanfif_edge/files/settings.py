@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from kanfif_edge.errors import InputError
 
@@ -19,6 +19,21 @@ class Settings(BaseModel):
     """Immutable, finite, and strict about unknown keys, since those are usually typing mistakes."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class Versioned(Settings):
+    """A stored format. A subclass raises the default version when its format changes."""
+
+    format_version: int = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_not_newer(cls, content: Any) -> Any:
+        version = content.get("format_version") if isinstance(content, dict) else None
+        known = cls.model_fields["format_version"].default
+        if isinstance(version, int) and version > known:
+            raise ValueError(f"format version {version} is newer than {known}; upgrade kanfif-edge")
+        return content
 
 
 def validate(schema: type[ModelT], content: Any, origin: object) -> ModelT:

@@ -11,7 +11,7 @@ from torch import nn
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.atomic import atomic_file
 from kanfif_edge.files.hashes import file_sha256
-from kanfif_edge.files.settings import Settings, validate
+from kanfif_edge.files.settings import Versioned, validate
 from kanfif_edge.nets.kanfif.restore import is_kanfif, restore_kanfif
 from kanfif_edge.nets.state import load_exactly, read_checkpoint, state_of
 from kanfif_edge.tasks import TaskRecord
@@ -19,14 +19,12 @@ from kanfif_edge.tasks.base import Task
 from kanfif_edge.tasks.cyclone.ranges import Ranges
 from kanfif_edge.tasks.cyclone.task import CycloneTask
 
-FORMAT_VERSION = 1
 _RECORD_KEY = "kanfif_edge"
 
 
-class Record(Settings):
+class Record(Versioned):
     """What our checkpoints hold beyond the authors' keys."""
 
-    format_version: int = FORMAT_VERSION
     task: TaskRecord
     network: dict[str, Any]  # the family's configuration
     synthetic: bool
@@ -52,12 +50,7 @@ def save_checkpoint(path: Path, module: nn.Module, record: Record, **trainer_sta
 
 def read_record(checkpoint: Mapping[str, Any], origin: object) -> Record | None:
     content = checkpoint.get(_RECORD_KEY)
-    if content is None:
-        return None
-    version = content.get("format_version") if isinstance(content, Mapping) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise InputError(f"{origin} has format version {version}. Upgrade kanfif-edge.")
-    return validate(Record, content, origin)
+    return None if content is None else validate(Record, content, origin)
 
 
 def load_trained(path: Path, ranges: Ranges | None = None, prefix: str | None = None) -> TrainedModel:

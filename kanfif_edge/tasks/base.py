@@ -54,6 +54,7 @@ class Skipped(NamedTuple):
     source: str
     reason: str
     rejected: bool = True
+    sound: bool = False  # the file is fine, and only its history is missing
 
 
 class Scan(NamedTuple):

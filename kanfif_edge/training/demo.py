@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import kanfif_edge
-from kanfif_edge.datasets.description import require_unused
+from kanfif_edge.datasets.output import require_unused
 from kanfif_edge.datasets.splits import TARGETS, labelled_windows
 from kanfif_edge.datasets.synth import synthesize
 from kanfif_edge.evaluation.findings import Findings, Table, synthetic_notes

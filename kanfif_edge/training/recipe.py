@@ -4,13 +4,11 @@ import os
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from kanfif_edge.errors import InputError
-from kanfif_edge.files.settings import Settings, read_toml, validate
+from kanfif_edge.files.settings import Settings, Versioned, read_toml, validate
 from kanfif_edge.files.shipped import RECIPES
-
-FORMAT_VERSION = 1
 
 Optimizer = Literal["sgd", "adam", "rmsprop", "adagrad", "lion"]
 
@@ -36,23 +34,14 @@ class Training(Settings):
         return name.strip().lower() if isinstance(name, str) else name
 
 
-class Recipe(Settings):
+class Recipe(Versioned):
     """`network`, `data` and `loss` belong to the task's family, which validates them."""
 
-    format_version: int = FORMAT_VERSION
     task: Literal["cyclone", "tornado"]
     network: dict[str, Any] = {}
     data: dict[str, Any] = {}
     loss: dict[str, Any] = {}
     training: Training = Training()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _is_known_format(cls, content: Any) -> Any:
-        version = content.get("format_version") if isinstance(content, dict) else None
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise ValueError(f"format version {version} is newer than this release's; upgrade kanfif-edge")
-        return content
 
     def with_training(self, **changes: Any) -> "Recipe":
         """A copy with those `training` settings that are not None replaced."""

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from kanfif_edge.datasets.build import build_dataset
-from kanfif_edge.datasets.description import read_description
 from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.cyclone.observation import parse_name
+from kanfif_edge.tasks.description import read_description
 from tests.datasets.satellite_files import expected_crop, gridded, write_gridded
 from tests.datasets.track_files import START, deck_line, write_lines
 from tests.support import run_cli

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kanfif_edge.datasets.description import Description, read_description, write_description
+from kanfif_edge.datasets.output import write_description
 from kanfif_edge.datasets.splits import StormKey, assign_splits, read_splits
 from kanfif_edge.errors import InputError
+from kanfif_edge.tasks.description import Description, read_description
 from tests.support import write_storm
 
 

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from kanfif_edge.datasets.description import read_description
 from kanfif_edge.datasets.splits import read_splits
 from kanfif_edge.datasets.synth import synthesize
 from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.cyclone.observation import parse_name
 from kanfif_edge.tasks.cyclone.vortex import SYNTHETIC_KELVIN, Vortex, draw_bands
+from kanfif_edge.tasks.description import read_description
 from tests.datasets.track_files import deck_line, write_lines
 from tests.support import run_cli
 

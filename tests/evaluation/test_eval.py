@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 
 import kanfif_edge
-from kanfif_edge.datasets.description import Description, write_description
+from kanfif_edge.datasets.output import write_description
 from kanfif_edge.datasets.synth import synthesize
 from kanfif_edge.errors import InputError
 from kanfif_edge.evaluation.api import evaluate
 from kanfif_edge.evaluation.page import write_page
 from kanfif_edge.tasks.cyclone.observation import parse_name
+from kanfif_edge.tasks.description import Description
 from tests.support import RANGES, run_cli, write_storm
 
 LIMITS = [(180, 320), (180, 270), (180, 310), (170, 300)]

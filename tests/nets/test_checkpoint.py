@@ -119,5 +119,5 @@ def test_ranges_are_never_guessed_or_overridden(state, cyclone_checkpoint, tmp_p
 def test_a_newer_format_is_refused(cyclone_checkpoint, tmp_path):
     content = torch.load(cyclone_checkpoint, weights_only=True)
     content["kanfif_edge"]["format_version"] = 2
-    with pytest.raises(InputError, match="Upgrade"):
+    with pytest.raises(InputError, match="upgrade"):
         loaded(content, tmp_path)

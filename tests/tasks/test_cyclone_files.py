@@ -1,5 +1,6 @@
 """Sample names, observation files and the windows that they form."""
 
+import json
 import shutil
 from datetime import datetime
 
@@ -17,8 +18,10 @@ from kanfif_edge.tasks.cyclone.observation import (
     read_image,
     read_observation,
 )
+from kanfif_edge.tasks.cyclone.ranges import read_ranges
+from kanfif_edge.tasks.cyclone.task import CycloneTask
 from kanfif_edge.tasks.cyclone.windows import chosen_ranges, scan_windows
-from tests.support import write_storm
+from tests.support import RANGES, write_storm
 
 quick = settings(max_examples=200, derandomize=True, deadline=None)
 numbers = st.integers(-(10**7), 10**7).map(lambda number: number / 10**4)
@@ -146,3 +149,16 @@ def test_ranges_from_a_folder_follow_the_authors_rule(tmp_path):
         (984, 990),
         (86.27, 193.7),
     ]
+
+
+def test_a_dataset_scaled_by_other_kelvin_limits_is_rescaled(tmp_path):
+    *_, last = write_storm(tmp_path / "test", count=3)
+    (tmp_path / "dataset.json").write_text(
+        json.dumps({"task": "cyclone", "synthetic": True, "kelvin": [[200, 300]] * 4})
+    )
+    task = CycloneTask(read_ranges({**RANGES, "kelvin": [[150, 350]] * 4}))
+    for path in (tmp_path, tmp_path / "test", last):
+        *_, item = task.scan(path).entries
+        np.testing.assert_allclose(
+            item.read()["image"][0], (200 + 100 * np.load(last) - 150) / 200, atol=1e-6
+        )

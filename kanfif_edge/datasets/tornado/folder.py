@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from kanfif_edge.datasets.description import read_description
 from kanfif_edge.datasets.splits import split_folders
 from kanfif_edge.datasets.tornado.catalog import CATALOG, read_catalog
 from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.base import Skipped, data_files
+from kanfif_edge.tasks.description import read_description
 from kanfif_edge.tasks.tornado.netcdf import SUFFIXES, UNLABELLED, Header, read_header
 
 

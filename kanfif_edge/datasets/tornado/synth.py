@@ -10,9 +10,10 @@ import h5py
 import numpy as np
 from tqdm import tqdm
 
-from kanfif_edge.datasets.description import Description, new_dataset
+from kanfif_edge.datasets.output import new_dataset
 from kanfif_edge.datasets.tornado.catalog import CATALOG
 from kanfif_edge.errors import InputError
+from kanfif_edge.tasks.description import Description
 from kanfif_edge.tasks.tornado.layout import AZIMUTHS, FILL, LIMITS, MASK, SPANS, gate_ranges
 from kanfif_edge.tasks.tornado.scenes import draw_frame
 

@@ -1,8 +1,7 @@
 """The labelled windows to score, and the models' answers to them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +10,8 @@ import numpy as np
 from kanfif_edge.datasets.splits import TARGETS, StormKey, labelled_windows, storms_of, time_of
 from kanfif_edge.errors import InputError
 from kanfif_edge.evaluation.contenders import Contender
-from kanfif_edge.tasks.base import Arrays, Item, Skipped
+from kanfif_edge.tasks.base import Item, Skipped
+from kanfif_edge.tasks.cyclone.kelvin import rescaler
 from kanfif_edge.tasks.cyclone.observation import read_observation
 from kanfif_edge.tasks.cyclone.ranges import Range
 from kanfif_edge.tasks.cyclone.windows import window_times
@@ -59,11 +59,8 @@ class Answers(NamedTuple):
     flagged: int  # cases whose inputs lie outside the model's training range
 
 
-def answers_of(contender: Contender, items: Sequence[Item], stored: list[Range] | None) -> Answers:
-    """`stored` holds the data's kelvin limits. Images are rescaled for a model that learnt on others."""
-    learnt = kelvin_of(contender)
-    if stored and learnt and _limits(stored).tolist() != _limits(learnt).tolist():
-        items = [item._replace(read=partial(_rescaled, item.read, stored, learnt)) for item in items]
+def answers_of(contender: Contender, items: Sequence[Item], folder: Path) -> Answers:
+    items = list(map(rescaler(folder, kelvin_of(contender)), items))
     predicted, faults, flagged = np.full((len(items), len(TARGETS)), np.nan), {}, 0
     for item, row, outcome in zip(items, predicted, contender.run(items), strict=True):
         if isinstance(outcome, InputError):
@@ -79,16 +76,3 @@ def answers_of(contender: Contender, items: Sequence[Item], stored: list[Range] 
 def kelvin_of(contender: Contender) -> list[Range] | None:
     spans = contender.model.task.settings()["ranges"]["kelvin"]
     return spans and [Range(**span) for span in spans]
-
-
-def _limits(spans: list[Range]) -> np.ndarray:
-    """The lows, then the highs, of the 8 channels."""
-    return np.resize([(span.min, span.max) for span in spans], (8, 2)).T[..., None, None].astype(np.float32)
-
-
-def _rescaled(read: Callable[[], Arrays], stored: list[Range], learnt: list[Range]) -> Arrays:
-    inputs = read()
-    (low, high), (new_low, new_high) = _limits(stored), _limits(learnt)
-    if inputs["image"].dtype.kind != "f" or inputs["image"].max() > 2:  # not scaled, so the model decides
-        return inputs
-    return {**inputs, "image": (low + inputs["image"] * (high - low) - new_low) / (new_high - new_low)}

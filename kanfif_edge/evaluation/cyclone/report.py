@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from kanfif_edge.bundle.folder import NPU_GRAPH
-from kanfif_edge.datasets.description import read_description, split_named
 from kanfif_edge.datasets.splits import split_folders
 from kanfif_edge.errors import InputError
 from kanfif_edge.evaluation.contenders import Contender
@@ -18,6 +17,7 @@ from kanfif_edge.evaluation.cyclone.cases import Cases, answers_of, kelvin_of, r
 from kanfif_edge.evaluation.cyclone.scores import Scorer, summarize
 from kanfif_edge.evaluation.cyclone.tables import BASELINE, tables_of
 from kanfif_edge.evaluation.findings import Chart, Findings, synthetic_notes
+from kanfif_edge.tasks.description import read_description, split_named
 
 _FEWEST_FOR_INTERVALS = 10  # storms
 _TIMED_CALLS = 30
@@ -29,7 +29,7 @@ def evaluate_cyclones(contenders: Sequence[Contender], data: Path, train: Path |
     kelvin = description.kelvin if description else None
     folder = _scored_folder(data)
     cases, skipped = read_cases(folder)
-    answers = {each.label: answers_of(each, cases.items, kelvin) for each in contenders}
+    answers = {each.label: answers_of(each, cases.items, folder) for each in contenders}
     faults = {entry.source: entry.reason for entry in skipped if entry.rejected}
     history_only = len(skipped) - len(faults)
     for each in answers.values():

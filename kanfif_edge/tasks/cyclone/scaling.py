@@ -11,7 +11,7 @@ from kanfif_edge.tasks.cyclone.ranges import POSSIBLE, POSSIBLE_KELVIN, Range, R
 
 _ROUNDING = 1e-6  # a value at the end of its range is inside it, whichever way float32 rounds
 # Scaling does not clip, so a real image may stray past 0..1; past these it is in other units.
-_SCALED_IMAGE = (-1.0, 2.0)
+SCALED_IMAGE = (-1.0, 2.0)
 _ONE_AS_BITS = int(np.float32(1).view(np.uint32))
 _LON = TRACK_FEATURES.index("lon")
 
@@ -73,7 +73,7 @@ class Scaler:
                 continue
             name = "image" if len(image) == 1 else f"image[{sample}]"
             low, high = float(frame.min()), float(frame.max())
-            if not _SCALED_IMAGE[0] <= low <= high <= _SCALED_IMAGE[1]:
+            if not SCALED_IMAGE[0] <= low <= high <= SCALED_IMAGE[1]:
                 frame = self._from_kelvin(name, frame, low, high)
                 low, high = float(frame.min()), float(frame.max())
                 scaled = image.copy() if scaled is image else scaled

@@ -8,7 +8,8 @@ from typing import Any, Mapping, Sequence
 import numpy as np
 
 from kanfif_edge.files.settings import validate
-from kanfif_edge.tasks.base import Arrays, Flags, Prediction, Scan, Task, Tolerance
+from kanfif_edge.tasks.base import Arrays, Flags, Item, Prediction, Scan, Task, Tolerance
+from kanfif_edge.tasks.cyclone.kelvin import rescaler
 from kanfif_edge.tasks.cyclone.layout import IMAGE_SHAPE, TRACK_FEATURES, TRACK_SHAPE
 from kanfif_edge.tasks.cyclone.ranges import Ranges
 from kanfif_edge.tasks.cyclone.scaling import Scaler
@@ -79,4 +80,6 @@ class CycloneTask(Task):
         return {"track": track.astype(np.float32), "image": image}
 
     def scan(self, path: Path) -> Scan:
-        return scan_windows(path)
+        total, entries = scan_windows(path)
+        rescaled = rescaler(path.parent if path.is_file() else path, self.ranges.kelvin)
+        return Scan(total, (rescaled(entry) if isinstance(entry, Item) else entry for entry in entries))

@@ -136,10 +136,15 @@ def _without_history(path: Path, missing: list[datetime], opens_storm: bool) -> 
         return Skipped(path.name, str(error))
     if opens_storm:
         return Skipped(
-            path.name, "It lacks 6 hours of history, so it is used only as history.", rejected=False
+            path.name,
+            "It lacks 6 hours of history, so it is used only as history.",
+            rejected=False,
+            sound=True,
         )
     times = " and ".join(time.strftime(TIME_FORMAT) for time in missing)
-    return Skipped(path.name, f"It lacks its history: no usable observation at {times}. Add what is missing.")
+    return Skipped(
+        path.name, f"It lacks its history: no usable observation at {times}. Add what is missing.", sound=True
+    )
 
 
 def _read_window(path: Path, tracks: list[tuple[float, ...]]) -> Arrays:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from kanfif_edge.datasets.description import require_unused
+from kanfif_edge.datasets.output import require_unused
 from kanfif_edge.datasets.tornado.folder import Listing, labels_of, list_files
 from kanfif_edge.errors import CheckError, InputError
 from kanfif_edge.evaluation.tornado.scores import score

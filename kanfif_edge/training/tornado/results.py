@@ -4,15 +4,12 @@ import csv
 from pathlib import Path
 from typing import Any
 
-from pydantic import model_validator
-
 from kanfif_edge.evaluation.findings import Table
 from kanfif_edge.evaluation.tornado.scores import Scores, formatted
 from kanfif_edge.files.atomic import atomic_file
-from kanfif_edge.files.settings import Settings
+from kanfif_edge.files.settings import Settings, Versioned
 from kanfif_edge.tasks.tornado.layout import Pipeline
 
-FORMAT_VERSION = 1
 RESULTS = "sweep.json"
 TABLES = {"v1": "table4.csv", "v2": "table5.csv"}
 
@@ -34,20 +31,11 @@ class Run(Settings):
     scores: Scores | None = None
 
 
-class Results(Settings):
-    format_version: int = FORMAT_VERSION
+class Results(Versioned):
     data: str  # its fingerprint
     synthetic: bool
     runs: dict[str, Run] = {}  # by folder
     left_out: dict[str, str] = {}  # bad files, and why
-
-    @model_validator(mode="before")
-    @classmethod
-    def _is_not_newer(cls, content: Any) -> Any:
-        version = content.get("format_version") if isinstance(content, dict) else None
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise ValueError(f"format version {version} is newer than this release's; upgrade kanfif-edge")
-        return content
 
     def tables(self) -> dict[str, Table]:
         """Each pipeline's table by its file name, with the best F1 first."""

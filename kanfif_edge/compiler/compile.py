@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx_ir as ir
+from torch import nn
 
 from kanfif_edge.ascend.chips import Chip, all_chips, find_chip
 from kanfif_edge.bundle.folder import CPU_GRAPH, CURVES, NPU_GRAPH, NPU_GRAPH_FP32, Bundle, publish
@@ -17,12 +18,13 @@ from kanfif_edge.compiler.check_inputs import stored_samples, thinned
 from kanfif_edge.compiler.export import export
 from kanfif_edge.compiler.lint import lint
 from kanfif_edge.compiler.options import Options
+from kanfif_edge.compiler.passes.hard_sigmoid import fuse_hard_sigmoids
 from kanfif_edge.compiler.passes.opset11 import lower_to_opset11
-from kanfif_edge.compiler.passes.static import pin_batch
 from kanfif_edge.compiler.passes.subnormals import lift_subnormal_weights
 from kanfif_edge.compiler.precision import keep_fewest_in_fp32
 from kanfif_edge.compiler.proof import Agreements, Fp16Trial, Prover, describe_miss
 from kanfif_edge.compiler.rewrites import rewrite
+from kanfif_edge.compiler.rewrites.target import CPU, Target
 from kanfif_edge.errors import CheckError, InputError
 from kanfif_edge.nets.checkpoint import TrainedModel
 from kanfif_edge.nets.kan.curves import largest_curves
@@ -50,10 +52,14 @@ def compile_bundle(
     prover = Prover(task, reference)
     tolerance = _tolerance(task, reference, options.tolerance)
 
-    cpu_graph, exported, any_batch = _export(trained, prover.feeds, options)
-    fp32_graph = lift_subnormal_weights(lower_to_opset11(pin_batch(exported, options.batch)))
+    module = trained.module if trained.lowerable is None else trained.lowerable
+    exported = export(
+        rewrite(module, Target(npu=True, pooling=options.pooling)), task, prover.feeds, options.batch
+    )
+    fp32_graph = lift_subnormal_weights(lower_to_opset11(exported))
     _require_clean_lint(fp32_graph, chips)
 
+    cpu_graph, any_batch = _cpu_graph(module, task, prover.feeds)
     cpu_batch = _cpu_batch(fp32_graph, options.batch) if any_batch else 1
     cpu_bytes = _serialise(cpu_graph)
     on_cpu = prover.measure(OnnxRunner(open_session(cpu_bytes, 1), "cpu", cpu_batch, False), tolerance.fp32)
@@ -105,21 +111,13 @@ def compile_bundle(
     return publish(path, manifest, contents, known)
 
 
-def _export(
-    trained: TrainedModel, feeds: list[np.ndarray], options: Options
-) -> tuple[ir.Model, ir.Model, bool]:
-    """The CPU's graph, the NPU's, and whether the CPU's takes any number of samples."""
-    module = trained.module if trained.lowerable is None else trained.lowerable
-    rewritten = rewrite(module)
+def _cpu_graph(module: nn.Module, task: Task, feeds: list[np.ndarray]) -> tuple[ir.Model, bool]:
+    """The graph, and whether it takes any number of samples."""
+    rewritten = rewrite(module, CPU)
     try:
-        graph = export(rewritten, trained.task, feeds)
-    except InputError:
-        # Code such as len(x) ties a graph to one batch size. Any other fault recurs here.
-        single, batch = (export(rewritten, trained.task, feeds, size) for size in (1, options.batch))
-        return single, batch, False
-    if options.pooling == "matmul":
-        return graph, graph, True
-    return graph, export(rewrite(module, options.pooling), trained.task, feeds), True
+        return fuse_hard_sigmoids(export(rewritten, task, feeds)), True
+    except InputError:  # code such as len(x) ties a graph to one batch size
+        return fuse_hard_sigmoids(export(rewritten, task, feeds, batch=1)), False
 
 
 def errors_of(agreements: Agreements) -> dict[str, Error]:

@@ -15,6 +15,7 @@ import torch
 from onnx_ir.passes import common as passes
 from torch import nn
 
+from kanfif_edge.compiler.passes.editing import tidy
 from kanfif_edge.errors import InputError, KanfifError
 from kanfif_edge.tasks.base import Task
 
@@ -49,11 +50,12 @@ def export(module: nn.Module, task: Task, feeds: Sequence[np.ndarray], batch: in
     declared = [*task.graph_inputs.values(), *task.graph_outputs.values()]
     for value, shape in zip([*model.graph.inputs, *model.graph.outputs], declared):
         value.shape = ir.Shape([batch or BATCH_AXIS, *shape])
+    passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     _name_after_layers(model.graph)
     passes.ClearMetadataAndDocStringPass()(model)
     for value in [*model.graph.inputs, *model.graph.initializers.values()]:
         value.metadata_props.clear()
-    return model
+    return tidy(model)
 
 
 def _name_after_layers(graph: ir.Graph) -> None:

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field, PositiveFloat
 
+from kanfif_edge.compiler.rewrites.target import Pooling
 from kanfif_edge.files.settings import Settings
 
 
@@ -11,6 +12,6 @@ class Options(Settings):
     soc: str | None = None
     batch: int = Field(1, ge=1, le=1024)
     temporal: Literal["unroll", "flatten"] = "unroll"
-    pooling: Literal["matmul", "two-stage"] = "matmul"
+    pooling: Pooling = "matmul"
     tolerance: PositiveFloat | None = None
     allow_fp32: bool = False

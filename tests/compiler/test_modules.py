@@ -153,7 +153,7 @@ class Calls(nn.Module):
     "layer",
     [
         Calls(lambda x: x if x.sum() > 0 else -x),
-        Calls(lambda x: x.cumsum(1)),
+        Calls(lambda x: torch.fft.rfft(x).abs()),
         Calls(torch.special.bessel_j0),
         nn.Sequential(nn.Unflatten(1, (100, 1)), nn.GRU(1, 2, batch_first=True), Calls(lambda pair: pair[0])),
     ],

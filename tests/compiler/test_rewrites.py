@@ -8,11 +8,14 @@ from hypothesis import strategies as st
 from torch import nn
 
 from kanfif_edge.compiler.rewrites import rewrite
+from kanfif_edge.compiler.rewrites.target import CPU, Target
 from kanfif_edge.nets.kan.rbf import RbfLayer
 from kanfif_edge.nets.kan.spline import SplineLayer
 from tests.models import small_kanfif
 from tests.pasted import FastKANLayer, KANLinear, random_knots, scipy_spline_layer
 from tests.textbook import TextbookKanFif
+
+NPU = Target(npu=True)
 
 
 @pytest.fixture(autouse=True)
@@ -20,7 +23,7 @@ def seeded():
     torch.manual_seed(0)
 
 
-@settings(max_examples=80, derandomize=True, deadline=None)
+@settings(max_examples=200, derandomize=True, deadline=None)
 @given(
     inputs=st.sampled_from([1, 3, 8, 9, 14]),
     outputs=st.sampled_from([1, 5, 70, 400]),
@@ -28,22 +31,27 @@ def seeded():
     degree=st.integers(1, 5),
     uniform=st.booleans(),
     shift=st.sampled_from([0, 0.3, -5]),
+    scaled=st.booleans(),
+    target=st.sampled_from([CPU, NPU]),
     seed=st.integers(0, 999),
 )
-def test_a_lowered_spline_equals_scipys(inputs, outputs, intervals, degree, uniform, shift, seed):
+def test_a_lowered_spline_equals_scipys(
+    inputs, outputs, intervals, degree, uniform, shift, scaled, target, seed
+):
     torch.manual_seed(seed)
     layer = SplineLayer(inputs, outputs, intervals, degree)
     layer.load_state_dict(KANLinear(inputs, outputs, intervals, degree, uniform).state_dict())
-    layer.grid.mul_(torch.rand(inputs, 1) + 0.5).add_(shift)
+    layer.grid.mul_(torch.rand(inputs, 1) + 0.5 if scaled else 1).add_(shift)
     low, high = layer.grid[:, 0], layer.grid[:, -1]
     x = torch.cat([low + (high - low) * (1.4 * torch.rand(40, inputs) - 0.2), layer.grid.T])
     expected = scipy_spline_layer(layer, x)
-    np.testing.assert_allclose(rewrite(layer)(x), expected, atol=5e-5 * np.abs(expected).max())
+    np.testing.assert_allclose(rewrite(layer, target)(x), expected, atol=5e-5 * np.abs(expected).max())
 
 
-@pytest.mark.parametrize(("inputs", "outputs"), [(3, 2), (12, 2), (12, 200)])
+@pytest.mark.parametrize(("inputs", "outputs"), [(3, 2), (12, 2), (12, 400)])
 @pytest.mark.parametrize("degree", [1, 3, 5])
-def test_collapsed_knots_lower_as_pykan_evaluates_them(inputs, outputs, degree):
+@pytest.mark.parametrize("target", [CPU, NPU])
+def test_collapsed_knots_lower_as_pykan_evaluates_them(target, inputs, outputs, degree):
     from kan.spline import coef2curve
 
     layer = SplineLayer(inputs, outputs, 9, degree).requires_grad_(False)
@@ -56,27 +64,29 @@ def test_collapsed_knots_lower_as_pykan_evaluates_them(inputs, outputs, degree):
     layer.spline_weight.normal_()
     x = torch.cat([5 * torch.rand(200, inputs) - 2.5, layer.grid.T])
     expected = coef2curve(x, layer.grid, layer.spline_weight.transpose(0, 1), degree).sum(1)
-    torch.testing.assert_close(rewrite(layer)(x), expected, atol=5e-5, rtol=0)
+    torch.testing.assert_close(rewrite(layer, target)(x), expected, atol=5e-5, rtol=0)
 
 
 @pytest.mark.parametrize("shape", [(6, 1), (6, 5), (6, 2, 3)])
 @pytest.mark.parametrize(("inputs", "uniform"), [(3, True), (12, True), (12, False)])
-def test_a_spline_reads_the_last_axis_of_any_shape(shape, inputs, uniform):
+@pytest.mark.parametrize("target", [CPU, NPU])
+def test_a_spline_reads_the_last_axis_of_any_shape(target, shape, inputs, uniform):
     original, layer = KANLinear(inputs, 200, uniform=uniform), SplineLayer(inputs, 200)
     layer.load_state_dict(original.state_dict())
     x = torch.randn(*shape, inputs)
-    torch.testing.assert_close(rewrite(layer)(x), original(x), atol=2e-5, rtol=0)
+    torch.testing.assert_close(rewrite(layer, target)(x), original(x), atol=2e-5, rtol=0)
 
 
 @pytest.mark.parametrize("inputs", [3, 20])
 @pytest.mark.parametrize("norm", [True, False])
 @pytest.mark.parametrize("base", [True, False])
-def test_a_lowered_gaussian_layer_equals_fastkans(inputs, norm, base):
+@pytest.mark.parametrize("target", [CPU, NPU])
+def test_a_lowered_gaussian_layer_equals_fastkans(target, inputs, norm, base):
     original = FastKANLayer(inputs, 6, norm=norm, base=base)
     layer = RbfLayer(inputs, 6, layer_norm_eps=1e-5 if norm else None, base=base)
     layer.load_state_dict(original.state_dict())
     x = torch.randn(30, 2, inputs) * torch.logspace(-1, 1.5, 30)[:, None, None]
-    torch.testing.assert_close(rewrite(layer)(x), original(x), atol=2e-5, rtol=1e-5)
+    torch.testing.assert_close(rewrite(layer, target)(x), original(x), atol=2e-5, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -93,8 +103,8 @@ def test_a_lowered_gaussian_layer_equals_fastkans(inputs, norm, base):
 def test_an_unrolled_network_equals_torchs(kind, options):
     network, x = kind(4, 6, **options), torch.randn(5, 7, 4)
     output, state = network(x)
-    torch.testing.assert_close(rewrite(network)(x), (output, state))
-    torch.testing.assert_close(rewrite(network)(x, state), network(x, state))
+    torch.testing.assert_close(rewrite(network, NPU)(x), (output, state))
+    torch.testing.assert_close(rewrite(network, NPU)(x, state), network(x, state))
 
 
 @pytest.mark.parametrize(
@@ -111,10 +121,10 @@ def test_an_unrolled_network_equals_torchs(kind, options):
     ],
     ids=str,
 )
-@pytest.mark.parametrize("pooling", ["matmul", "two-stage"])
-def test_every_kanfif_variant_equals_the_textbook_network(kinds, pooling):
+@pytest.mark.parametrize("target", [CPU, NPU, Target(npu=True, pooling="two-stage")])
+def test_every_kanfif_variant_equals_the_textbook_network(kinds, target):
     network = small_kanfif(**kinds)
     inputs = 1.4 * torch.rand(3, 3, 5) - 0.2, torch.rand(3, 8, 156, 156) * torch.rand(3, 1, 156, 1)
     expected = TextbookKanFif(network.state_dict())(*inputs)
     torch.testing.assert_close(network(*inputs), expected, atol=5e-6, rtol=0)
-    torch.testing.assert_close(rewrite(network, pooling)(*inputs), expected, atol=5e-6, rtol=0)
+    torch.testing.assert_close(rewrite(network, target)(*inputs), expected, atol=5e-6, rtol=0)

@@ -7,29 +7,29 @@ from typing import Any
 from torch import nn
 
 from kanfif_edge.compiler.rewrites.kanfif.network import DeployedKanFif
-from kanfif_edge.compiler.rewrites.kanfif.rings import Pooling
 from kanfif_edge.compiler.rewrites.rbf import LoweredRbf
 from kanfif_edge.compiler.rewrites.recurrent import Unrolled
-from kanfif_edge.compiler.rewrites.spline import lower_spline
+from kanfif_edge.compiler.rewrites.splines.layer import lower_spline
+from kanfif_edge.compiler.rewrites.target import Target
 from kanfif_edge.nets.kan.rbf import RbfLayer
 from kanfif_edge.nets.kan.spline import SplineLayer
 from kanfif_edge.nets.kanfif.network import KanFif
 
 
-def rewrite(module: nn.Module, pooling: Pooling = "matmul") -> nn.Module:
+def rewrite(module: nn.Module, target: Target) -> nn.Module:
     """A module with the same function. `module` is left as it is."""
-    rules: dict[type, Callable[[Any], nn.Module]] = {
-        KanFif: lambda network: DeployedKanFif(network, pooling),
+    rules: dict[type, Callable[[Any, Target], nn.Module]] = {
+        KanFif: DeployedKanFif,
         SplineLayer: lower_spline,
         RbfLayer: LoweredRbf,
-        nn.LSTM: Unrolled,
-        nn.GRU: Unrolled,
     }
+    if target.npu:  # onnxruntime's own LSTM and GRU are quicker than their unrolled forms
+        rules |= dict.fromkeys([nn.LSTM, nn.GRU], lambda network, _: Unrolled(network))
 
     def visit(layer: nn.Module) -> nn.Module:
         # Exact types only: a subclass may compute something else.
         if type(layer) in rules:
-            layer = rules[type(layer)](layer)
+            layer = rules[type(layer)](layer, target)
         for name, child in list(layer._modules.items()):
             if child is not None:
                 layer.add_module(name, visit(child))

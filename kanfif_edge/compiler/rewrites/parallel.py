@@ -6,7 +6,10 @@ from itertools import accumulate, chain
 import torch
 from torch import Tensor, nn
 
-from kanfif_edge.compiler.rewrites.spline import LoweredSpline, Product, SplineFeatures
+from kanfif_edge.compiler.rewrites.product import Product
+from kanfif_edge.compiler.rewrites.splines.features import SplineFeatures
+from kanfif_edge.compiler.rewrites.splines.layer import LoweredSpline, features_for
+from kanfif_edge.compiler.rewrites.target import Target
 from kanfif_edge.nets.kan.spline import SplineLayer
 
 # One product for all layers saves operators, but stores zeros. Past this many, each layer gets its own.
@@ -51,7 +54,7 @@ class SharedFeatures(nn.Module):
         return torch.cat([product(part) for product, part in zip(self.products, flat)], -1)
 
 
-def parallel(layers: Sequence[nn.Module], columns: Sequence[Columns]) -> nn.Module:
+def parallel(layers: Sequence[nn.Module], columns: Sequence[Columns], target: Target) -> nn.Module:
     """A module that gives each layer its columns of the last axis, and concatenates their outputs."""
     indices = [list(chain(*read)) for read in columns]
     splines = [layer for layer in layers if isinstance(layer, SplineLayer)]
@@ -59,7 +62,7 @@ def parallel(layers: Sequence[nn.Module], columns: Sequence[Columns]) -> nn.Modu
     if knots is None:
         return Separate(layers, columns)
     outputs = spans(*(layer.out_features for layer in splines))
-    features = SplineFeatures(knots, splines[0].degree, splines[0].activation, outputs[-1].stop)
+    features = features_for(knots, splines[0].degree, splines[0].activation, outputs[-1].stop, target)
     weights = [features.weights(layer, read) for layer, read in zip(splines, indices)]
     joined = torch.zeros(features.rows, len(knots), outputs[-1].stop, dtype=torch.float64)
     if joined.numel() - sum(weight.numel() for weight in weights) > _MOST_ZEROS:

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kanfif_edge.compiler.rewrites.spline import Product
+from kanfif_edge.compiler.rewrites.product import Product
+from kanfif_edge.compiler.rewrites.target import Target
 from kanfif_edge.errors import InputError
 
 MAX_STEPS = 64
@@ -101,9 +102,11 @@ class Unrolled(nn.Module):
 class LastHidden(nn.Module):
     """The last output, (N, 1, width), of a one-layer, batch-first network that starts from zero."""
 
-    def __init__(self, network: nn.RNNBase) -> None:
+    def __init__(self, network: nn.LSTM, target: Target) -> None:
         super().__init__()
-        self.direction = _Direction(network, "_l0")
+        self.lstm = _Direction(network, "_l0") if target.npu else network
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.direction(x, None, False)[0][-1]
+        if isinstance(self.lstm, _Direction):
+            return self.lstm(x, None, False)[0][-1]
+        return self.lstm(x)[1][0].reshape(-1, 1, self.lstm.hidden_size)

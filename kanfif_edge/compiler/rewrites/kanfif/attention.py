@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from kanfif_edge.compiler.rewrites.parallel import Separate, parallel
-from kanfif_edge.compiler.rewrites.spline import LoweredSpline, Product
+from kanfif_edge.compiler.rewrites.product import Product
+from kanfif_edge.compiler.rewrites.splines.layer import LoweredSpline
+from kanfif_edge.compiler.rewrites.target import Target
 from kanfif_edge.nets.kanfif.config import HEADS
 from kanfif_edge.nets.kanfif.network import RingAttention
 from kanfif_edge.nets.kanfif.rings import RINGS
@@ -22,10 +24,10 @@ class JointAttention(nn.Module):
 
     total: Tensor
 
-    def __init__(self, tasks: Sequence[RingAttention]) -> None:
+    def __init__(self, tasks: Sequence[RingAttention], target: Target) -> None:
         super().__init__()
         self.heads = len(tasks) * HEADS
-        self.features, weight, bias = _features_and_weights([task.qv_layer for task in tasks])
+        self.features, weight, bias = _features_and_weights([task.qv_layer for task in tasks], target)
         keys = torch.cat([task.k_layer(task.roi_grid) for task in tasks], 1).double()
         keys = keys.unflatten(1, (self.heads, -1))
         affine = torch.cat([weight, bias[None]]).double().unflatten(1, (len(tasks), 2, HEADS, -1))
@@ -50,20 +52,20 @@ class JointAttention(nn.Module):
         return self.values((attention @ features).reshape(-1, 1, self.heads * features.shape[-1]))
 
 
-def _features_and_weights(layers: list[nn.Module]) -> tuple[nn.Module, Tensor, Tensor]:
+def _features_and_weights(layers: list[nn.Module], target: Target) -> tuple[nn.Module, Tensor, Tensor]:
     """The layers' concatenated outputs as `features(ring) @ weight + bias`."""
     whole_ring = [[range(4)]] * len(layers)
-    joined = parallel(layers, whole_ring)
+    joined = parallel(layers, whole_ring, target)
     if isinstance(joined, LoweredSpline):
         return joined.features, joined.product.weight, torch.zeros(joined.product.weight.shape[1])
-    parts = [_split(layer) for layer in layers]
+    parts = [_split(layer, target) for layer in layers]
     features, weights, biases = zip(*parts)
     return Separate(features, whole_ring), torch.block_diag(*weights), torch.cat(biases)
 
 
-def _split(layer: nn.Module) -> tuple[nn.Module, Tensor, Tensor]:
+def _split(layer: nn.Module, target: Target) -> tuple[nn.Module, Tensor, Tensor]:
     if not isinstance(layer, nn.Sequential):
-        return _features_and_weights([layer])
+        return _features_and_weights([layer], target)
     *hidden, last = layer
     assert isinstance(last, nn.Linear)
     return nn.Sequential(*hidden), last.weight.T, last.bias

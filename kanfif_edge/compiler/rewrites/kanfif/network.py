@@ -7,34 +7,40 @@ from torch import Tensor, nn
 
 from kanfif_edge.compiler.rewrites.kanfif.attention import JointAttention
 from kanfif_edge.compiler.rewrites.kanfif.convolutions import FoldedConvBlock
-from kanfif_edge.compiler.rewrites.kanfif.rings import MatrixRings, PooledRings, Pooling
+from kanfif_edge.compiler.rewrites.kanfif.rings import rings_for
 from kanfif_edge.compiler.rewrites.parallel import parallel, spans
 from kanfif_edge.compiler.rewrites.recurrent import LastHidden
+from kanfif_edge.compiler.rewrites.target import Target
 from kanfif_edge.nets.kan.spline import SplineStack
 from kanfif_edge.nets.kanfif.network import KanFif
 from kanfif_edge.tasks.cyclone.layout import TRACK_SHAPE
 
 
 class DeployedKanFif(nn.Module):
-    def __init__(self, network: KanFif, pooling: Pooling) -> None:
+    def __init__(self, network: KanFif, target: Target) -> None:
         super().__init__()
         self.widths = widths = network.config.widths
-        self.shared_lstm, past_stack, track_width = _track_stages(network)
+        self.shared_lstm, past_stack, track_width = _track_stages(network, target)
         self.conv_block = FoldedConvBlock(network.shared_cnn.conv_block)
         self.extraction = _extraction(
             [past_stack, network.shared_cnn.compress[1]],
             [(track_width, 4 * widths.fusion), (widths.past_hidden, widths.scene_hidden)],
+            target,
         )
-        self.rings = MatrixRings() if pooling == "matmul" else PooledRings()
+        self.rings = rings_for(target)
         tasks = [network.wind_attention, network.rmw_attention]
-        self.attention = JointAttention(tasks)
+        self.attention = JointAttention(tasks, target)
 
         wind, rmw, past = spans(widths.attention, widths.attention, widths.past)
-        self.proj = parallel([task.proj for task in tasks], [[wind, past], [rmw, past]])
+        self.proj = parallel([task.proj for task in tasks], [[wind, past], [rmw, past]], target)
         wind, rmw, from_wind, from_rmw, shared = spans(*[widths.task] * 4, widths.past + widths.scene)
-        self.constraint = parallel([network.wind_to_rmw.kan, network.rmw_to_wind.kan], [[wind], [rmw]])
+        self.constraint = parallel(
+            [network.wind_to_rmw.kan, network.rmw_to_wind.kan], [[wind], [rmw]], target
+        )
         self.decoder = parallel(
-            [network.wind_decoder, network.rmw_decoder], [[wind, from_rmw, shared], [rmw, from_wind, shared]]
+            [network.wind_decoder, network.rmw_decoder],
+            [[wind, from_rmw, shared], [rmw, from_wind, shared]],
+            target,
         )
 
     def forward(self, seq_input: Tensor, img_input: Tensor) -> tuple[Tensor, Tensor]:
@@ -48,20 +54,20 @@ class DeployedKanFif(nn.Module):
         return wind.reshape(-1), rmw.reshape(-1)
 
 
-def _track_stages(network: KanFif) -> tuple[nn.Module, nn.Module, int]:
+def _track_stages(network: KanFif, target: Target) -> tuple[nn.Module, nn.Module, int]:
     """What reads the track, the stack after it, and the width between them."""
     branch, widths = network.shared_lstm, network.config.widths
     if branch.temporal == "lstm":
-        return LastHidden(branch.lstm), branch.kan_stack, widths.lstm
+        return LastHidden(branch.lstm, target), branch.kan_stack, widths.lstm
     if branch.temporal == "flatten":
         return nn.Flatten(), branch.kan_stack, math.prod(TRACK_SHAPE)
     return branch, nn.Identity(), widths.past
 
 
-def _extraction(stacks: list[nn.Module], widths: list[tuple[int, int]]) -> nn.Module:
+def _extraction(stacks: list[nn.Module], widths: list[tuple[int, int]], target: Target) -> nn.Module:
     """Both branches' stacks, given their input widths at each depth."""
     columns = [[[span] for span in spans(*pair)] for pair in widths]
     if not all(isinstance(stack, SplineStack) for stack in stacks):
-        return parallel(stacks, columns[0])
+        return parallel(stacks, columns[0], target)
     depths = zip(*(stack.get_submodule("layers").children() for stack in stacks))
-    return nn.Sequential(*(parallel(layers, read) for layers, read in zip(depths, columns)))
+    return nn.Sequential(*(parallel(layers, read, target) for layers, read in zip(depths, columns)))

@@ -1,0 +1,30 @@
+"""Fuses clip(x * alpha + beta, 0, 1) into HardSigmoid, which onnxruntime computes in one pass."""
+
+import onnx_ir as ir
+
+from kanfif_edge.compiler.passes.editing import Emitter, constant_of, redirect, tidy
+
+
+def fuse_hard_sigmoids(model: ir.Model) -> ir.Model:
+    model = model.clone()
+    for clip in list(model.graph):
+        if clip.op_type != "Clip" or [_scalar(bound) for bound in clip.inputs[1:]] != [0, 1]:
+            continue
+        scaled, beta = _undone(clip.inputs[0], "Add")
+        x, alpha = _undone(scaled, "Mul")
+        if x is not None and x.dtype == ir.DataType.FLOAT:
+            fused = Emitter(clip)("HardSigmoid", x, alpha=alpha, beta=beta)
+            redirect(clip.outputs[0], fused, clip.outputs[0].uses())
+    return tidy(model)
+
+
+def _scalar(value: ir.Value | None) -> float | None:
+    array = constant_of(value)
+    return None if array is None or array.ndim else float(array)
+
+
+def _undone(value: ir.Value | None, op_type: str) -> tuple[ir.Value | None, float | None]:
+    """The tensor and the number that `op_type` made `value` from."""
+    node = None if value is None else value.producer()
+    number = _scalar(node.inputs[1]) if node is not None and node.op_type == op_type else None
+    return (None, None) if node is None or number is None else (node.inputs[0], number)

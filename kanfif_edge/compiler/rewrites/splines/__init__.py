@@ -1,0 +1,1 @@
+"""Spline layers as features of their input, then one matrix product."""

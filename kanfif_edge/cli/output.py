@@ -42,7 +42,7 @@ def results_stream(path: Path | None) -> Iterator[TextIO]:
 @contextmanager
 def _standard_output() -> Iterator[TextIO]:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
+        sys.stdout.reconfigure(encoding="utf-8", write_through=False)
     try:
         yield sys.stdout
         sys.stdout.flush()

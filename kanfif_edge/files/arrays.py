@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
+import io
+import os
+import threading
 import zipfile
 import zlib
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from tokenize import TokenError
-from typing import Iterator, Sequence
+from typing import Any, Iterator, Sequence
 
 import numpy as np
 
 from kanfif_edge.errors import InputError
 
+_LONGEST_HEADER = 4096
+_PARSING = (
+    threading.Lock()
+)  # NumPy parses with `ast`, which is not thread-safe in some releases of Python 3.11
 _DAMAGE = (ValueError, EOFError, MemoryError, OverflowError, RuntimeError, SyntaxError, TokenError, TypeError)
 
 
 def read_npy(path: Path, max_bytes: int) -> np.ndarray:
-    with _explained(path):
-        _check_size(path.stat().st_size, max_bytes, path)
-        with path.open("rb") as stream:
-            return np.lib.format.read_array(stream, allow_pickle=False)
+    with _explained(path), path.open("rb", buffering=0) as stream:
+        size = os.fstat(stream.fileno()).st_size
+        _check_size(size, max_bytes, path)
+        content = np.empty(size, np.uint8)
+        return _array_in(content[: stream.readinto(content.data)])
 
 
 def read_npz(path: Path, max_bytes: int, names: Sequence[str] | None = None) -> dict[str, np.ndarray]:
@@ -32,9 +41,36 @@ def read_npz(path: Path, max_bytes: int, names: Sequence[str] | None = None) -> 
         if missing:
             raise InputError(f"{path.name} holds {held!r:.200} but lacks {missing}. Add those arrays.")
         return {
-            name: np.lib.format.read_array(archive.open(f"{name}.npy"), allow_pickle=False)
+            name: _array_in(np.frombuffer(_member(archive, f"{name}.npy"), np.uint8))
             for name in names or held
         }
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> bytearray:
+    with archive.open(name) as stream:  # reading a stated size stops an archive that lies about it
+        return bytearray(stream.read(archive.getinfo(name).file_size))
+
+
+def _array_in(content: np.ndarray) -> np.ndarray:
+    """A view of an .npy file's bytes."""
+    start = content[:_LONGEST_HEADER].tobytes()
+    header = start[: start.find(b"\n", 12) + 1]
+    shape, order, dtype = _layout(header)
+    return np.ndarray(shape, dtype, content, len(header), order=order)
+
+
+@lru_cache(maxsize=64)
+def _layout(header: bytes) -> tuple[tuple[int, ...], Any, np.dtype]:
+    """Cached, because parsing a header takes longer than reading an image."""
+    stream = io.BytesIO(header)
+    old = np.lib.format.read_magic(stream) == (1, 0)
+    with _PARSING:
+        shape, fortran, dtype = (
+            np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+        )(stream)
+    if dtype.hasobject or min(shape, default=0) < 0 or stream.read():
+        raise ValueError("it holds pickled objects, or its header is malformed")
+    return shape, "F" if fortran else "C", dtype
 
 
 def _check_size(size: int, max_bytes: int, path: Path) -> None:

@@ -130,8 +130,9 @@ def _open(bundle: Bundle, device: str, options: LoadOptions) -> DeviceQueue:
 
         check_npu(bundle, options.runtime)
     elif not options.isolate:
-        # Chunks in parallel on one single-threaded session beat onnxruntime's own threads.
-        return LocalQueue(open_runner(bundle, device, threads=1), bundle.task, options.depth)
+        # Chunks in parallel beat onnxruntime's own threads, unless one sample alone overflows the cache.
+        threads = options.threads if bundle.manifest.cpu_batch == 1 else 1
+        return LocalQueue(open_runner(bundle, device, threads), bundle.task, options.depth)
     from kanfif_edge.runtime.worker_queue import WorkerQueue
 
     return WorkerQueue(bundle, device, options)

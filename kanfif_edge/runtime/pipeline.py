@@ -64,13 +64,16 @@ class Pipeline:
             raise DeviceError(CLOSED)
 
     def _groups(self, entries: Iterator[Entry]) -> Iterator[Future[list[Ticket]]]:
-        """Queues a call's worth of entries at each step."""
+        """Queues a call's worth of entries, or a few calls', at each step."""
         size = min(self._queue.batch, _LARGEST_GROUP)
         for are_readers, run in groupby(entries, callable):
             for first in run:
                 group = chain([first], islice(run, size - 1))  # noqa: B031
                 if are_readers:
                     yield self.readers.submit(self._enqueue, list(group), self._readers_infer)
+                    if self._readers_infer:
+                        # Long runs hand over between threads ever less often; short ones still share out.
+                        size = min(size + 1, _LARGEST_GROUP)
                 else:
                     # Here and now, since the source may reuse its arrays for the next entry.
                     yield capture(self._enqueue, group)

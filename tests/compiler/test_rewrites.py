@@ -48,7 +48,7 @@ def test_a_lowered_spline_equals_scipys(
     np.testing.assert_allclose(rewrite(layer, target)(x), expected, atol=5e-5 * np.abs(expected).max())
 
 
-@pytest.mark.parametrize(("inputs", "outputs"), [(3, 2), (12, 2), (12, 400)])
+@pytest.mark.parametrize(("inputs", "outputs"), [(3, 2), (12, 2), (12, 800)])
 @pytest.mark.parametrize("degree", [1, 3, 5])
 @pytest.mark.parametrize("target", [CPU, NPU])
 def test_collapsed_knots_lower_as_pykan_evaluates_them(target, inputs, outputs, degree):
@@ -71,7 +71,7 @@ def test_collapsed_knots_lower_as_pykan_evaluates_them(target, inputs, outputs, 
 @pytest.mark.parametrize(("inputs", "uniform"), [(3, True), (12, True), (12, False)])
 @pytest.mark.parametrize("target", [CPU, NPU])
 def test_a_spline_reads_the_last_axis_of_any_shape(target, shape, inputs, uniform):
-    original, layer = KANLinear(inputs, 200, uniform=uniform), SplineLayer(inputs, 200)
+    original, layer = KANLinear(inputs, 300, uniform=uniform), SplineLayer(inputs, 300)
     layer.load_state_dict(original.state_dict())
     x = torch.randn(*shape, inputs)
     torch.testing.assert_close(rewrite(layer, target)(x), original(x), atol=2e-5, rtol=0)

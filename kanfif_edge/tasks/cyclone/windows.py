@@ -25,12 +25,13 @@ from kanfif_edge.tasks.cyclone.scaling import check_track
 
 NEW_STORM_AFTER = timedelta(days=30)  # names recur, years apart
 
+_LAGS = [STEP * back for back in reversed(range(STEPS))]
 _POSSIBLE = tuple(POSSIBLE.values())
 
 
 def window_times(time: datetime) -> list[datetime]:
     """The times of the window that ends at `time`, oldest first."""
-    return [time - STEP * back for back in reversed(range(STEPS))]
+    return [time - lag for lag in _LAGS]
 
 
 def read_checked(path: Path) -> Observation:
@@ -110,7 +111,7 @@ def _series_entries(folder: Path, names: list[str]) -> Iterator[Item | Skipped]:
         elif all(step in tracks for step in history):
             read = partial(_read_window, folder / name, [tracks[step] for step in history])
             flags = (observation.rotation,) if observation.rotation else ()
-            yield Item(name, (observation.storm, time.strftime(TIME_FORMAT)), read, observation.labels, flags)
+            yield Item(name, (observation.storm, f"{time.isoformat()}Z"), read, observation.labels, flags)
         else:
             opening = window_times(start + STEP * (STEPS - 1))
             opens_storm = time in opening and all(step in tracks for step in opening)

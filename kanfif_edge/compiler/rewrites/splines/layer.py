@@ -11,7 +11,7 @@ from kanfif_edge.compiler.rewrites.target import Target
 from kanfif_edge.nets.kan.spline import SplineLayer
 
 _TILE = 16  # both the chip and onnxruntime pad a product's outputs to this many
-_CACHED_WEIGHTS = 40_000  # up to this many more cost less than the recursion's operators
+_CACHED_WEIGHTS = 25_000  # this many more cost about as much as a level of the recursion
 
 
 def features_for(
@@ -22,7 +22,7 @@ def features_for(
     bases, powers = count - degree - 1, degree * (count - 1)
     extra_weights = (powers - bases) * max(outputs, _TILE)  # for each feature, if the powers are not mixed
     if spacing is None:
-        if extra_weights * width > _CACHED_WEIGHTS:
+        if extra_weights * width > _CACHED_WEIGHTS * degree:
             return RecursiveFeatures(knots, degree, activation)
         return RampFeatures(knots, degree, activation, mixed=False)
     if not target.npu and width > NARROW and (spacing == spacing[0]).all():

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Iterator
 
+from kanfif_edge.errors import InputError
+
 
 def sync(path: Path) -> None:
     """Flush a file, or a folder's entries, to the disk."""
@@ -43,6 +45,9 @@ def atomic_file(path: Path) -> Iterator[Path]:
 def atomic_folder(path: Path) -> Iterator[Path]:
     """Yields a folder to fill, which replaces `path` if the block succeeds."""
     path = path.resolve()
+    if path.exists() and path.samefile("."):
+        # The user's shell would be left in the replaced folder, which looks empty.
+        raise InputError(f"{path} is the current folder, which cannot be replaced. Name a new one inside it.")
     draft, previous = _hidden_sibling(path, "draft"), _hidden_sibling(path, "previous")
     draft.mkdir()
     try:

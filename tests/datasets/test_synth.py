@@ -48,6 +48,12 @@ def test_nothing_is_overwritten(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["mine.txt"]
 
 
+def test_the_current_folder_is_not_replaced(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="current folder"):
+        synthesize(tmp_path)
+
+
 def test_pictures_tell_wind_and_rmw_but_not_exactly():
     rng = np.random.default_rng(0)
     winds, rmws = rng.uniform(30, 160, 300), rng.uniform(8, 50, 300)

@@ -27,3 +27,22 @@ def cyclone_bundle(cyclone_checkpoint, tmp_path_factory):
     path = tmp_path_factory.mktemp("bundles") / "cyclone"
     kanfif_edge.convert(cyclone_checkpoint, path)
     return path
+
+
+@pytest.fixture(scope="session")
+def radar_scenes(tmp_path_factory):
+    """30 synthetic scenes: 24 for training and 6 for testing. Copy them before changing them."""
+    from tests.commands import invoke
+
+    path = tmp_path_factory.mktemp("tornado") / "scenes"
+    assert invoke("dataset", "synth", "--task", "tornado", "--count", 30, "-o", path).returncode == 0
+    return path
+
+
+@pytest.fixture(scope="session")
+def tornado_recipe(tmp_path_factory):
+    from tests.tornado import TINY_RECIPE
+
+    path = tmp_path_factory.mktemp("recipes") / "tiny-kan.toml"
+    path.write_text(TINY_RECIPE)
+    return path

@@ -1,4 +1,4 @@
-"""Untrained tornado detectors whose outputs vary, for checking conversions."""
+"""Untrained tornado detectors whose outputs vary, for checking conversions, and a tiny recipe."""
 
 import torch
 from torch import nn
@@ -8,6 +8,19 @@ from kanfif_edge.nets.tornado import build_tornado_net
 from kanfif_edge.tasks.tornado.task import TornadoTask
 
 SMALL = {"scale": 0.125, "hidden": [12, 8]}
+TINY_RECIPE = """
+task = "tornado"
+[network]
+scale = 0.4
+hidden = [16, 8]
+dropout = 0
+[loss]
+tornado_weight = 2
+[training]
+epochs = 8
+batch_size = 4
+learning_rate = 0.001
+"""
 
 
 @torch.no_grad()

@@ -40,6 +40,7 @@ class Manifest(Settings):
     options: Dict[str, Any]
     source_sha256: str
     synthetic: bool = False  # trained on synthetic data
+    trained_on: List[str] = []  # storms that `eval` must not take for held-out ones
     tools: Dict[str, str]
     reference_device: str
     tolerance: Tolerance

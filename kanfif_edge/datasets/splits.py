@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import chain
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.base import Item, Skipped
-from kanfif_edge.tasks.cyclone.observation import SUFFIXES
+from kanfif_edge.tasks.cyclone.layout import TIME_FORMAT, TRACK_FEATURES
+from kanfif_edge.tasks.cyclone.observation import SUFFIXES, parse_name
 from kanfif_edge.tasks.cyclone.windows import NEW_STORM_AFTER, scan_windows
 from kanfif_edge.tasks.description import DESCRIPTION, Description, read_description, split_named
 
@@ -30,7 +31,7 @@ class StormKey(NamedTuple):
 
 
 class Splits(NamedTuple):
-    """Labelled windows. Only `train` keeps rotated copies, which carry their suffix in `flags`."""
+    """Labelled windows, each storm in one split. Only `train` keeps rotated copies, which have `flags`."""
 
     train: list[Item]
     val: list[Item]
@@ -56,6 +57,13 @@ def storm_keys(sightings: Sequence[tuple[str, datetime]]) -> list[StormKey]:
 
 def storms_of(items: Sequence[Item]) -> list[StormKey]:
     return storm_keys([(item.key[0], time_of(item)) for item in items])
+
+
+def storm_mark(item: Item) -> str:
+    """A labelled window's storm, by name and time of naming, which any part of its track gives alike."""
+    observation = parse_name(PurePath(item.source).name)
+    age = timedelta(hours=observation.track[TRACK_FEATURES.index("t")])
+    return f"{observation.storm} {observation.time - age:{TIME_FORMAT}}"
 
 
 def assign_splits(storms: Sequence[StormKey]) -> dict[StormKey, str]:
@@ -138,5 +146,16 @@ def read_splits(folder: Path) -> Splits:
         for item, storm in zip(undivided, storms):
             split = assigned[storm]
             windows["val" if split in folders and split == "test" else split].append(item)
+    for split, later in (("val", "test"), ("train", "val"), ("train", "test")):
+        windows[split], leaked = _apart(windows[split], windows[later])
+        reason = f"It is also in the {later} split. Keep each storm in one split."
+        skipped += [Skipped(f"{storm} in the {split} split", reason) for storm in leaked]
     val, test = ([item for item in windows[split] if not item.flags] for split in SPLITS[1:])
     return Splits(windows["train"], val, test, skipped, description)
+
+
+def _apart(items: list[Item], held_out: list[Item]) -> tuple[list[Item], list[StormKey]]:
+    """`items` without the storms of `held_out`, and the storms that this removes."""
+    storms = storms_of(items + held_out)
+    leaked = set(storms[: len(items)]) & set(storms[len(items) :])
+    return [item for item, storm in zip(items, storms) if storm not in leaked], sorted(leaked)

@@ -1,6 +1,6 @@
 """Checkpoint files, of any family, as networks with their tasks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from kanfif_edge.files.atomic import atomic_file
 from kanfif_edge.files.hashes import file_sha256
 from kanfif_edge.files.settings import Versioned, validate
 from kanfif_edge.nets.kanfif.restore import is_kanfif, restore_kanfif
-from kanfif_edge.nets.state import load_exactly, read_checkpoint, state_of
+from kanfif_edge.nets.state import layers_of, load_exactly, read_checkpoint, state_of
 from kanfif_edge.tasks import TaskRecord
 from kanfif_edge.tasks.base import Task
 from kanfif_edge.tasks.cyclone.ranges import Ranges
@@ -28,6 +28,7 @@ class Record(Versioned):
     task: TaskRecord
     network: dict[str, Any]  # the family's configuration
     synthetic: bool
+    trained_on: list[str] = []  # the training and validation storms
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class TrainedModel:
     source_sha256: str
     synthetic: bool = False
     lowerable: nn.Module | None = None  # `module` with other libraries' KAN layers replaced by ours
+    trained_on: Sequence[str] = ()
 
 
 def save_checkpoint(path: Path, module: nn.Module, record: Record, **trainer_state: Any) -> None:
@@ -71,8 +73,9 @@ def load_trained(path: Path, ranges: Ranges | None = None, prefix: str | None = 
     else:
         from kanfif_edge.nets.libraries.stacks import restore_stack
 
-        module, task = restore_stack(state, path, prefix)
-    return TrainedModel(module.eval(), task, file_sha256(path), bool(record and record.synthetic))
+        module, task = restore_stack(state, layers_of(checkpoint), path, prefix)
+    synthetic, trained_on = (record.synthetic, record.trained_on) if record else (False, [])
+    return TrainedModel(module.eval(), task, file_sha256(path), synthetic, trained_on=trained_on)
 
 
 def _cyclone_task(path: Path, recorded: Task | None, ranges: Ranges | None) -> Task:

@@ -1,7 +1,6 @@
 """KAN-FIF's samples, ranges and loss."""
 
 import hashlib
-import logging
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ from pydantic import Field, field_validator
 from torch import Tensor
 from tqdm import tqdm
 
-from kanfif_edge.datasets.splits import LARGEST_LABELS, TARGETS, read_splits, storms_of
+from kanfif_edge.datasets.splits import LARGEST_LABELS, TARGETS, read_splits, storm_mark
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.settings import Settings, validate
 from kanfif_edge.nets.checkpoint import Record
@@ -24,8 +23,6 @@ from kanfif_edge.tasks.cyclone.ranges import POSSIBLE, Range, Ranges, read_range
 from kanfif_edge.tasks.cyclone.task import CycloneTask
 from kanfif_edge.training.family import Family, Split, Validation
 from kanfif_edge.training.recipe import Recipe
-
-log = logging.getLogger(__name__)
 
 _LABELS = dict(zip(TARGETS, ("wind", "RMW")))  # as ranges name them
 _POSSIBLE = {name: span[:2] for name, span in POSSIBLE.items()} | {
@@ -71,7 +68,7 @@ class CycloneFamily(Family):
                 f"{data} gives {len(train)} training and {len(valid)} validation windows. Give two storms "
                 f"or more, each with labelled samples at three consecutive 3-hourly times.{first}"
             )
-        _warn_of_leaks(train, valid)
+        self._storms = sorted(set(map(storm_mark, train + valid)))
         self._task = CycloneTask(_ranges(values, kelvin))
         spans = [getattr(self._task.ranges, name) for name in _LABELS.values()]
         self._low, self._width = np.array([(span.min, span.max - span.min) for span in spans]).T
@@ -106,7 +103,9 @@ class CycloneFamily(Family):
     def validate(self, outputs: np.ndarray, targets: np.ndarray) -> Validation:
         wind, rmw = np.abs(outputs - targets).mean(0) * self._width
         network = self._tables.network.model_dump()
-        record = Record(task=self._task.record(), network=network, synthetic=self._synthetic)
+        record = Record(
+            task=self._task.record(), network=network, synthetic=self._synthetic, trained_on=self._storms
+        )
         return Validation({"wind_mae_kt": wind, "rmw_mae_nmi": rmw}, record)
 
 
@@ -156,13 +155,3 @@ def _ranges(values: dict[str, list[float]], kelvin: list[Range] | None) -> Range
             low, high = max(low - 1, _POSSIBLE[name][0]), min(high + 1, _POSSIBLE[name][1])
         spans[name] = (low, high)
     return read_ranges({**spans, "kelvin": kelvin})
-
-
-def _warn_of_leaks(train: list[Item], valid: list[Item]) -> None:
-    storms = storms_of(train + valid)
-    leaked = sorted(set(storms[: len(train)]) & set(storms[len(train) :]))
-    if leaked:
-        log.warning(
-            "Validation will flatter the model, because training also has %s. Keep each storm in one split.",
-            ", ".join(map(str, leaked)),
-        )

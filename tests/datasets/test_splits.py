@@ -83,3 +83,12 @@ def test_a_description_covers_its_splits_and_nothing_else(tmp_path):
     (root / "dataset.json").write_text('{"format_version": 2, "novel": 1}')
     with pytest.raises(InputError, match="upgrade kanfif-edge"):
         read_description(root)
+
+
+def test_a_storm_in_two_splits_stays_only_in_the_later(tmp_path):
+    for split, names in {"train": "ABC", "val": "BDE", "test": "CD"}.items():
+        for name in names:
+            write_storm(tmp_path / split, name, 3, datetime(2015, 8, len(split)))
+    splits = read_splits(tmp_path)
+    assert ["".join(item.key[0] for item in items) for items in splits[:3]] == ["A", "BE", "CD"]
+    assert sorted(entry.source[0] for entry in splits.skipped if entry.rejected) == ["B", "C", "D"]

@@ -7,6 +7,7 @@ import torch
 import kanfif_edge
 from kanfif_edge import InputError
 from kanfif_edge.datasets.splits import read_splits
+from kanfif_edge.evaluation.api import evaluate
 from kanfif_edge.tasks.cyclone.vortex import SYNTHETIC_KELVIN
 from kanfif_edge.training.family import open_family
 from kanfif_edge.training.loop import train
@@ -50,13 +51,33 @@ def test_the_logged_loss_is_the_papers_on_the_validation_split(small_run, storms
     assert row["valid_loss"] == pytest.approx(0.3 * wind / wind_span + 0.7 * rmw / rmw_span, rel=1e-4)
 
 
-def test_the_checkpoint_converts_with_no_flags_and_takes_kelvin(small_run, storms, tmp_path):
-    assert kanfif_edge.convert(small_run.best, tmp_path / "bundle").manifest.synthetic
+@pytest.fixture(scope="module")
+def bundle(small_run, tmp_path_factory):
+    return kanfif_edge.convert(small_run.best, tmp_path_factory.mktemp("trained") / "bundle")
+
+
+def test_eval_never_takes_training_storms_for_held_out_ones(bundle, storms, tmp_path):
+    for path in storms.glob("*/*.npy"):
+        (tmp_path / path.name).symlink_to(path)
+    flat, split, seen = (
+        evaluate([bundle.path], data, ["cpu"]) for data in (tmp_path, storms, storms / "val")
+    )
+    assert flat.summary["samples"] == 3
+    assert flat.summary["baseline"]["kind"] == "train"
+    assert (
+        flat.summary["models"]["bundle (cpu)"]["wind_kt"]
+        == split.summary["models"]["bundle (cpu)"]["wind_kt"]
+    )
+    assert ["NOT HELD OUT" in found.as_text() for found in (flat, split, seen)] == [False, False, True]
+
+
+def test_the_checkpoint_converts_with_no_flags_and_takes_kelvin(small_run, bundle, storms):
+    assert bundle.manifest.synthetic
     inputs = read_splits(storms).test[0].read()
     low, high = np.array(SYNTHETIC_KELVIN * 2).T[..., None, None]
     state = torch.load(small_run.best, weights_only=True)["model_state_dict"]
     expected = textbook.predict(state, stored_ranges(small_run.best), **inputs)
-    with kanfif_edge.load(tmp_path / "bundle", device="cpu") as model:
+    with kanfif_edge.load(bundle.path, device="cpu") as model:
         actual = model.predict(track=inputs["track"], image=low + inputs["image"] * (high - low))
     assert actual["wind_kt"] == pytest.approx(expected["wind_kt"], abs=0.005)
 

@@ -44,10 +44,16 @@ class Listing(NamedTuple):
             )
         return self.splits["test"]
 
-    def labelled(self, names: Sequence[str]) -> tuple[list[Sample], list[Skipped]]:
+    def labelled(
+        self, names: Sequence[str], held_out: Sequence[str] = ()
+    ) -> tuple[list[Sample], list[Skipped]]:
+        """TorNet's names are unique, so a file with the name of one in `held_out` is its copy."""
+        twins = {PurePath(name).name: name for name in held_out}
         samples, skipped = [], []
         for name in tqdm(names, desc="Reading labels", unit="file", disable=None, leave=False):
             try:
+                if twin := twins.get(PurePath(name).name):
+                    raise InputError(f"{twin} has the same name. Keep one, in one split.")
                 header = read_header(self.root / name)
                 if header.tornadic is None:
                     raise InputError(UNLABELLED)

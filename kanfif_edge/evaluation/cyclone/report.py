@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kanfif_edge.bundle.folder import NPU_GRAPH
-from kanfif_edge.datasets.splits import split_folders
+from kanfif_edge.datasets.splits import split_folders, storm_mark
 from kanfif_edge.errors import InputError
 from kanfif_edge.evaluation.contenders import Contender
 from kanfif_edge.evaluation.cyclone.baseline import track_baseline
@@ -24,11 +24,14 @@ _TIMED_CALLS = 30
 
 
 def evaluate_cyclones(contenders: Sequence[Contender], data: Path, train: Path | None = None) -> Findings:
-    """Scores the test split of `data` or, if it has no splits, all of it."""
+    """Scores the test split of `data` or, if it has no splits, the storms that are new to the models."""
     description = read_description(data)
     kelvin = description.kelvin if description else None
     folder = _scored_folder(data)
-    cases, skipped = read_cases(folder)
+    found, skipped = read_cases(folder)
+    seen = _seen_in_training(found, contenders)
+    held_out = not seen.all()
+    cases = found.where(~seen) if held_out else found
     answers = {each.label: answers_of(each, cases.items, folder) for each in contenders}
     faults = {entry.source: entry.reason for entry in skipped if entry.rejected}
     history_only = len(skipped) - len(faults)
@@ -41,7 +44,8 @@ def evaluate_cyclones(contenders: Sequence[Contender], data: Path, train: Path |
         cause = problems[0] if problems else "Give labelled samples at three consecutive 3-hourly times."
         raise InputError(f"No sample in {folder} can be scored. {cause}")
     cases = cases.where(sound)
-    baseline = track_baseline(cases, _training_cases(folder, train))
+    known = _training_cases(folder, train) or (found.where(seen) if held_out and seen.any() else None)
+    baseline = track_baseline(cases, known)
     predictions = {label: each.predicted[sound] for label, each in answers.items()}
     predictions[BASELINE] = baseline.predicted
 
@@ -55,6 +59,7 @@ def evaluate_cyclones(contenders: Sequence[Contender], data: Path, train: Path |
         "task": "cyclone",
         "data": str(folder),
         "synthetic": bool(marks),
+        "trained_on": not held_out,
         "samples": len(cases.items),
         "storms": storms,
         "models": {label: models[label] | scores[label] for label in models},
@@ -62,6 +67,7 @@ def evaluate_cyclones(contenders: Sequence[Contender], data: Path, train: Path |
     }
     notes = [
         *marks,
+        *_seen_notes(seen),
         f"Samples{' in the test split' * (folder != data)}: {len(cases.items)}. Storms: {storms}. "
         f"Files that serve only as history: {history_only}. Files left out: {len(problems)}.",
         f"The {BASELINE} sees no image. It is {baseline.method}.",
@@ -96,6 +102,22 @@ def _scored_folder(data: Path) -> Path:
             f"{data} has no test split. Name the split to score, such as {[*splits.values()][-1]}."
         )
     return splits.get("test", data)
+
+
+def _seen_in_training(cases: Cases, contenders: Sequence[Contender]) -> np.ndarray:
+    """A flat folder holds a model's training storms beside its test storms."""
+    storms = {storm for each in contenders for storm in each.model.bundle.manifest.trained_on}
+    return np.array([storm_mark(item) in storms for item in cases.items], bool)
+
+
+def _seen_notes(seen: np.ndarray) -> list[str]:
+    if seen.all():
+        return [
+            "NOT HELD OUT: a model was trained or validated on all these storms, so its scores flatter it."
+        ]
+    return [f"Samples not scored, as a model was trained or validated on their storms: {seen.sum()}."] * int(
+        seen.any()
+    )
 
 
 def _training_cases(scored: Path, chosen: Path | None) -> Cases | None:

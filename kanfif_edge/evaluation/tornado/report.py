@@ -14,6 +14,7 @@ from kanfif_edge.evaluation.findings import Findings, Table, synthetic_notes
 from kanfif_edge.evaluation.tornado.curves import Curves, draw_curves, trace_curves
 from kanfif_edge.evaluation.tornado.scores import Scores, formatted, score
 from kanfif_edge.tasks.base import Arrays, Item
+from kanfif_edge.tasks.description import split_named
 from kanfif_edge.tasks.tornado.netcdf import UNLABELLED
 from kanfif_edge.tasks.tornado.task import scan_files
 
@@ -33,6 +34,10 @@ def evaluate(contenders: list[Contender], data: Path) -> Findings:
     trained_on_synthetic = any(each.model.bundle.manifest.synthetic for each in contenders)
     notes = synthetic_notes(listing.synthetic, trained_on_synthetic)
     notes.append(f"Samples{' in the test split' * has_splits}: {len(labels)}. Tornadic: {labels.sum()}.")
+    if not has_splits and "test" not in map(split_named, listing.root.resolve().parts[-2:]):
+        notes.append(
+            "This is not a test split: the scores flatter any model that was trained on these files."
+        )
     if labels.all() or not labels.any():
         notes.append("The labels are all of one class, so the curves and their areas are undefined.")
     notes += [

@@ -56,8 +56,9 @@ class TornadoFamily(Family):
 
         listing = list_files(data)
         self._synthetic = listing.synthetic
-        train, lost_in_train = listing.labelled(listing.for_training())
-        valid, lost_in_valid = listing.labelled(listing.splits.get("val", []))
+        for_validation, for_testing = (listing.splits.get(split, []) for split in ("val", "test"))
+        train, lost_in_train = listing.labelled(listing.for_training(), [*for_validation, *for_testing])
+        valid, lost_in_valid = listing.labelled(for_validation, for_testing)
         unplaced = listing.splits.get("", []) if len(listing.splits) > 1 else []
         reason = "It has no split. Add it to the catalog, or move it to a train or test folder."
         self.rejected = [*lost_in_train, *lost_in_valid, *(Skipped(name, reason) for name in unplaced)]

@@ -47,9 +47,9 @@ def test_no_threshold_has_a_higher_f1(samples):
 
 
 @pytest.fixture(scope="module")
-def trained(tiny_recipe, radar_scenes, tmp_path_factory):
+def trained(tornado_recipe, radar_scenes, tmp_path_factory):
     run = tmp_path_factory.mktemp("trained")
-    assert invoke("train", tiny_recipe, "--data", radar_scenes, "-o", run).returncode == 0
+    assert invoke("train", tornado_recipe, "--data", radar_scenes, "-o", run).returncode == 0
     assert invoke("convert", run / "best.pth", "-o", run / "bundle").returncode == 0
     return run
 

@@ -17,9 +17,9 @@ RNG = np.random.default_rng
 
 
 @pytest.fixture
-def family(tiny_recipe, radar_scenes):
+def family(tornado_recipe, radar_scenes):
     def build(folder=radar_scenes, **tables):
-        return TornadoFamily(read_recipe(tiny_recipe).model_copy(update=tables), folder)
+        return TornadoFamily(read_recipe(tornado_recipe).model_copy(update=tables), folder)
 
     return build
 
@@ -85,9 +85,17 @@ def test_bad_and_unplaced_files_are_left_out_and_one_class_is_refused(family, ra
         family(data / "train/2013/empty.nc")
 
 
-def test_a_sweep_resumes_and_yields_both_tables(tiny_recipe, radar_scenes, tmp_path):
+def test_a_copy_of_a_test_file_is_not_trained_on(family, radar_scenes, tmp_path):
+    data = shutil.copytree(radar_scenes, tmp_path / "data", ignore=shutil.ignore_patterns("catalog.csv"))
+    copy = shutil.copy(next(data.glob("test/*/*.nc")), data / "train/2013")
+    chosen = family(data)
+    assert [str(data / each.source) for each in chosen.rejected] == [copy]
+    assert sum(chosen.sizes.values()) == 24
+
+
+def test_a_sweep_resumes_and_yields_both_tables(tornado_recipe, radar_scenes, tmp_path):
     def sweep(*options, data=radar_scenes):
-        return invoke("sweep", tiny_recipe, "--data", data, "-o", tmp_path, "--epochs", 1, *options)
+        return invoke("sweep", tornado_recipe, "--data", data, "-o", tmp_path, "--epochs", 1, *options)
 
     def table(number):
         return list(csv.DictReader((tmp_path / f"table{number}.csv").read_text().splitlines()))
@@ -114,9 +122,9 @@ def test_a_sweep_resumes_and_yields_both_tables(tiny_recipe, radar_scenes, tmp_p
     }
 
 
-def test_a_sweep_outlives_a_run_that_diverges(tiny_recipe, radar_scenes, tmp_path):
+def test_a_sweep_outlives_a_run_that_diverges(tornado_recipe, radar_scenes, tmp_path):
     wild = tmp_path / "wild.toml"
-    wild.write_text(tiny_recipe.read_text() + "learning_rates = { sgd = 1e30 }\n")
+    wild.write_text(tornado_recipe.read_text() + "learning_rates = { sgd = 1e30 }\n")
     options = ["--optimizers", "sgd,adagrad", "--pipelines", "v1", "--epochs", 1]
     result = invoke("sweep", wild, "--data", radar_scenes, "-o", tmp_path / "out", *options)
     assert result.returncode == 1

@@ -47,11 +47,12 @@ def command(
     from kanfif_edge.daemon.downlink.records import kind_of
     from kanfif_edge.daemon.downlink.text import write_text
     from kanfif_edge.daemon.journal import Journal
+    from kanfif_edge.daemon.state import is_in_state
 
     if not pending and (limit or (ack is not None and out)):
         raise InputError("--limit, and -o with --ack, apply to the unacknowledged results. Add --pending.")
     with Journal(state, "ro" if ack is None else "rw") as journal:
-        if out and journal.path.resolve().parent == out.resolve().parent:
+        if out and is_in_state(out, state):
             raise InputError(f"{out} is in the state folder, which belongs to the daemon. Write elsewhere.")
         if ack is not None:
             acknowledge(journal, ack)

@@ -12,7 +12,7 @@ from kanfif_edge.cli.options import BUNDLE, RUNTIME
 def command(
     bundle: Path = BUNDLE,
     state: Path = typer.Option(..., metavar="DIR", help="Where the daemon keeps its journal and models."),
-    inbox: Optional[Path] = typer.Option(
+    inbox: Optional[str] = typer.Option(
         None, metavar="DIR", help="The folder that it takes files out of. By default, `inbox` in --state."
     ),
     port: Optional[int] = typer.Option(None, metavar="N", help="The HTTP port: 8000, or 0 for a free one."),

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import logging
 import math
+import time
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, Sequence
@@ -27,6 +28,8 @@ from kanfif_edge.extras import explain_missing_extra
 from kanfif_edge.files.text import printable
 
 _LARGEST_COMMIT = 10 << 20  # bytes; a group ends early beyond this, to bound the memory
+_OPENINGS_KEPT = 16  # whatever their age, so that a step of the clock cannot cost a current storm its images
+_DAY_SECONDS = 86_400
 _CROWDED_OUT = (
     "It waited longest for its history when the waiting folder reached half of the quota. "
     "It still counts as history; to get its result, put it in the inbox with the observations before it."
@@ -51,6 +54,12 @@ class Clerk:
         self._intake, self._engine, self._journal = intake, engine, journal
         self._storage, self._vitals, self._config = storage, vitals, engine.config.inbox
         self._due: set[str] = set()
+        self._openings: set[str] = set()
+
+    @property
+    def waiting_count(self) -> int:
+        """The files behind a gap in their storm. Every storm has an opening, so those are no news."""
+        return len(set(self._storage.waiting.sizes) - self._openings)
 
     def assign_order(self, arrival: Arrival) -> None:
         if arrival.order is None:
@@ -83,6 +92,15 @@ class Clerk:
             oldest = next(iter(waiting.sizes))
             if not sum(self._reject(arrival, _CROWDED_OUT) for arrival in self._waiting_arrivals([oldest])):
                 break
+
+    def retire_openings(self) -> None:
+        """Removes the images that open old storms. Their track values stay, as history."""
+        waiting, self._openings = self._storage.waiting, self._intake.openings()
+        oldest_first = [name for name in waiting.sizes if name in self._openings]
+        deadline = time.time() - self._config.history_days * _DAY_SECONDS
+        for arrival in self._waiting_arrivals(oldest_first[:-_OPENINGS_KEPT]):
+            if arrival.path.stat().st_ctime < deadline and not self._vitals.stopping:
+                self._reject(arrival, None)
 
     def _waiting_arrivals(self, names: Sequence[str]) -> list[Arrival]:
         arrivals, waiting = [], self._storage.waiting
@@ -139,7 +157,9 @@ class Clerk:
         self._intake.salvage(arrival.path, batch, is_waiting)
         return _Fate(arrival, reason=reason)
 
-    def _reject(self, arrival: Arrival, reason: str) -> int:
+    def _reject(self, arrival: Arrival, reason: str | None) -> int:
+        """Gives up on a file's result. With a `reason` it goes to quarantine; without, it is removed."""
+
         def reject(worker: Worker) -> int:
             batch = Batch(self._journal, worker)
             self._intake.salvage(arrival.path, batch, self._is_waiting(arrival))

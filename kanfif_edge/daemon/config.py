@@ -6,7 +6,7 @@ import ipaddress
 from pathlib import Path
 from typing import Any, Optional
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.settings import Settings, read_toml, validate
@@ -20,7 +20,7 @@ class HttpConfig(Settings):
     host: str = Field("127.0.0.1", min_length=1)
     port: int = Field(8000, ge=0, le=65535)  # 0 takes a free one
     token: Optional[str] = Field(None, repr=False)
-    max_body_mb: float = Field(32, gt=0)  # as sent, and again once decompressed
+    max_body_mb: float = Field(26, gt=0)  # as sent, once decoded, and for all requests together
     max_batch: int = Field(1024, ge=1)  # samples in a request
     max_queue: int = Field(32, ge=1)  # inference requests under way
     max_connections: int = Field(128, ge=1)
@@ -30,8 +30,17 @@ class HttpConfig(Settings):
 class InboxConfig(Settings):
     folder: Optional[Path] = None  # None is `inbox` in the state folder
     patience_seconds: float = Field(30, gt=0)  # how long a file that is cut short may go without growing
+    history_days: float = Field(30, gt=0)  # how long the images that open a storm wait for earlier files
     max_file_mb: float = Field(64, gt=0)
     max_rows: int = Field(100_000, ge=1)  # results from one file
+
+    @field_validator("folder", mode="before")
+    @classmethod
+    def _is_named(cls, folder: Any) -> Any:
+        # As a path, "" is the current folder, whose files the daemon would then take.
+        if folder == "":
+            raise ValueError("it is empty; name the inbox, or leave it out")
+        return folder
 
 
 class StorageConfig(Settings):
@@ -69,6 +78,10 @@ def read_config(path: Path | None, options: dict[str, Any]) -> Config:
             (content.setdefault(section, {}) if section else content)[key] = value
     config = validate(Config, content, "The options")
     _check_access(config.http)
+    if path and config.inbox.folder and config.inbox.folder.resolve() == path.parent.resolve():
+        raise InputError(
+            f"The daemon would take {path} out of its inbox. Give the inbox a folder of its own."
+        )
     return config.model_copy(update={"device": device_named(config.device)})
 
 

@@ -12,6 +12,7 @@ from typing import Callable, Iterator, TypeVar
 
 from kanfif_edge.ascend.discovery import find_npu_smi
 from kanfif_edge.daemon.config import Config
+from kanfif_edge.daemon.heap import trim_heap
 from kanfif_edge.daemon.journal import JournalError
 from kanfif_edge.daemon.recorder import Recorder
 from kanfif_edge.daemon.slots import Choice, Slots
@@ -152,6 +153,7 @@ class Engine:
                 self._vitals.report("npu", "Running on the CPU, as the NPU failed. It will be tried again.")
         if old:
             old.model.close()
+        trim_heap()
 
     def choose(self, choice: Choice) -> None:
         with self._changing:

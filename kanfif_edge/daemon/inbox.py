@@ -29,6 +29,7 @@ class Inbox:
         self._arrivals, self._clerk, self._storage, self._vitals = arrivals, clerk, storage, vitals
         self._on_full = on_full
         self._recount_at = 0.0
+        self._openings_are_stale = True
 
     @property
     def is_taking_input(self) -> bool:
@@ -40,9 +41,13 @@ class Inbox:
             try:
                 if self._round():
                     worked_at, pause = time.monotonic(), 0.0
+                    self._openings_are_stale = True
                 else:
                     is_idle = time.monotonic() - worked_at > _IDLE_AFTER_SECONDS
                     pause = _IDLE_POLL_SECONDS if is_idle else _BUSY_POLL_SECONDS
+                    if is_idle and self._openings_are_stale:
+                        self._clerk.retire_openings()
+                        self._openings_are_stale = False
                 self._vitals.resolve("inbox", "Taking input again.")
             except (KanfifError, OSError) as error:
                 self._stop_taking_input(error)

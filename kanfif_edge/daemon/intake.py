@@ -46,6 +46,10 @@ class Intake:
         """The waiting files for which these new receipts were the last that they lacked."""
         return set()
 
+    def openings(self) -> set[str]:
+        """The waiting files that begin a series, and so are probably waiting for nothing."""
+        return set()
+
     def must_wait(self, path: Path) -> bool:
         """Whether a file in the waiting folder is rightly there."""
         return False

@@ -78,6 +78,15 @@ class Recorder(Journal):
         name, track, checksum, held = rows[0]
         return Receipt(json.loads(name), tuple(json.loads(track)), checksum, held)
 
+    def held(self) -> dict[str, Key]:
+        """The keys of the waiting files, by their names."""
+        rows = self._query("SELECT held, key FROM receipts WHERE held IS NOT NULL")
+        return {name: tuple(json.loads(key)) for name, key in rows}
+
+    def has_receipt_between(self, first: Key, last: Key) -> bool:
+        span = encode_key(first), encode_key(last)
+        return bool(self._query("SELECT 1 FROM receipts WHERE key BETWEEN ? AND ? LIMIT 1", *span))
+
     def is_suspect(self, key: Key) -> bool:
         return bool(self._query("SELECT 1 FROM results WHERE key = ? AND suspect", encode_key(key)))
 

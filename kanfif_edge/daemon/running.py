@@ -41,8 +41,8 @@ class Daemon(Service):
         intake = (StormIntake if self.task.name == "cyclone" else Intake)(
             self.task, recorder, self.config.inbox
         )
-        clerk = Clerk(intake, engine, recorder, self._storage, vitals)
-        self._inbox = Inbox(Arrivals(inbox), clerk, self._storage, vitals, self._check_for_eviction)
+        self._clerk = Clerk(intake, engine, recorder, self._storage, vitals)
+        self._inbox = Inbox(Arrivals(inbox), self._clerk, self._storage, vitals, self._check_for_eviction)
         self._threads = [
             threading.Thread(target=self._inbox.run, name="inbox"),
             threading.Thread(target=self._supervisor.run, name="supervisor"),
@@ -87,7 +87,7 @@ class Daemon(Service):
             uptime_seconds=now - self._started_at,
             seconds_since_check=now - self._supervisor.checked_at,
             inbox_backlog=self._inbox.backlog,
-            waiting_observations=len(self._storage.waiting.sizes),
+            waiting_observations=self._clerk.waiting_count,
             unacknowledged_results=self._supervisor.unacknowledged,
             used_bytes=self._storage.used,
             quota_bytes=self._storage.quota,

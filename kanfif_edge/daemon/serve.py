@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-import ctypes
 import json
 import logging
 import os
 import signal
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 from kanfif_edge.daemon.config import Config
+from kanfif_edge.daemon.heap import steady_heap
 from kanfif_edge.daemon.http.server import serving
 from kanfif_edge.daemon.notify import Notifier
 from kanfif_edge.daemon.running import Daemon
@@ -24,14 +24,13 @@ from kanfif_edge.files.atomic import atomic_file
 
 FORMAT_VERSION = 1
 _WATCH_SECONDS = 0.2
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 _log = logging.getLogger(__name__)
 
 
 def serve(bundle: Path, state: Path, config: Config) -> None:
     """Returns after SIGTERM or SIGINT."""
-    _steady_memory()
+    steady_heap()
     vitals, notifier = Vitals(), Notifier()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: vitals.stop())
@@ -49,14 +48,6 @@ def serve(bundle: Path, state: Path, config: Config) -> None:
         cleanup.callback(daemon.drain)
         asyncio.run(_run(daemon, state, inbox, vitals, notifier))
     _log.info("Stopped.")
-
-
-def _steady_memory() -> None:
-    """Has glibc reuse blocks of an image's size, and return larger ones, such as a check's, to the system."""
-    with suppress(AttributeError):
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 2 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 4 << 20)
 
 
 async def _run(daemon: Daemon, state: Path, inbox: Path, vitals: Vitals, notifier: Notifier) -> None:

@@ -69,6 +69,13 @@ def create_state(state: Path, inbox: Path | None, bundle: Path) -> Path:
     return inbox
 
 
+def is_in_state(path: Path, state: Path) -> bool:
+    """Whether a file there would be among the daemon's own, which it moves and removes."""
+    whole, place = state.resolve(), path.resolve()
+    own = {whole / name for name in (INBOX, WAITING, QUARANTINE, MODELS)}
+    return place.parent == whole or not own.isdisjoint(place.parents)
+
+
 def remove(path: Path) -> None:
     with suppress(FileNotFoundError):
         path.unlink()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Callable, Iterable, Optional
 
@@ -17,7 +17,7 @@ from kanfif_edge.daemon.recorder import Key, Receipt
 from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.cyclone.layout import STEP, STEPS, TIME_FORMAT, TRACK_FEATURES
 from kanfif_edge.tasks.cyclone.observation import Observation, read_image, read_observation, window_inputs
-from kanfif_edge.tasks.cyclone.windows import read_checked, window_times
+from kanfif_edge.tasks.cyclone.windows import NEW_STORM_AFTER, read_checked, window_times
 
 _Lookup = Callable[[Key], Optional[Receipt]]
 
@@ -67,17 +67,26 @@ class StormIntake(Intake):
                 batch.receipts[key] = known._replace(checksum=None, held=None)
 
     def unblocked_by(self, keys: Iterable[Key]) -> set[str]:
-        later = {
-            (storm, datetime.fromisoformat(time[:-1]) + STEP * ahead)
-            for storm, time in keys
-            for ahead in range(STEPS)
-        }
+        later = {(storm, time + STEP * ahead) for storm, time in map(_moment, keys) for ahead in range(STEPS)}
         receipts = ((self._journal.receipt(_key(*moment)), moment) for moment in later)
         return {
             receipt.held
             for receipt, moment in receipts
             if receipt and receipt.held and _history(*moment, self._journal.receipt)
         }
+
+    def openings(self) -> set[str]:
+        return {name for name, key in self._journal.held().items() if self._opens_storm(*_moment(key))}
+
+    def _opens_storm(self, storm: str, time: datetime) -> bool:
+        """As in `predict`: it is in a whole window, with nothing of its storm in the month before that."""
+        return any(
+            not self._journal.has_receipt_between(
+                _key(storm, start - NEW_STORM_AFTER), _key(storm, start - timedelta(seconds=1))
+            )
+            and all(self._journal.receipt(_key(storm, start + STEP * ahead)) for ahead in range(STEPS))
+            for start in window_times(time)[1:]
+        )
 
     def must_wait(self, path: Path) -> bool:
         try:
@@ -100,6 +109,10 @@ def _read(path: Path) -> Observation:
 
 def _key(storm: str, time: datetime) -> Key:
     return storm, time.strftime(TIME_FORMAT)
+
+
+def _moment(key: Key) -> tuple[str, datetime]:
+    return key[0], datetime.fromisoformat(key[1][:-1])
 
 
 def _history(storm: str, time: datetime, lookup: _Lookup) -> list[tuple[float, ...]] | None:

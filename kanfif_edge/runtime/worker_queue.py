@@ -32,12 +32,14 @@ class WorkerQueue(DeviceQueue):
     def __init__(self, bundle: Bundle, device: str, options: LoadOptions) -> None:
         batch = device_batch(bundle.manifest, device)
         size = slot_bytes(bundle.task, batch)
-        count = 1 + max(2, min(options.depth, _MOST_SHARED_BYTES // size))
+        depth = max(2, min(options.depth, _MOST_SHARED_BYTES // size))
+        count = depth + bool(options.restart)
         self._bundle, self._options, self._owner = bundle, options, os.getpid()
         self._memory = _shared_file(count * size)
-        # A new worker is checked while the other slots may hold calls that wait for it.
-        self._spare, *slots = map_slots(bundle.task, batch, count, self._memory)
-        super().__init__(device, batch, slots)
+        slots = map_slots(bundle.task, batch, count, self._memory)
+        # A replacement is checked in a slot of its own, since the others may hold calls that wait for it.
+        self._spare = slots[-1]
+        super().__init__(device, batch, slots[:depth])
         self.run = partial(run_in_batches, lambda feeds: self.call(feeds).outputs, batch)
         place = str(bundle.path.resolve())
         self._orders = Orders(

@@ -177,3 +177,23 @@ def test_history_and_waiting_images_outlast_a_restart(start_daemon, storm, storm
     first.kill()
     first.deliver(storm[1::2])
     assert_same(start_daemon(state=first.state, **options).wait_for_results(10), storm_results)
+
+
+def test_the_images_that_open_storms_neither_count_as_waiting_nor_pile_up(
+    start_daemon, cyclone_bundle, tmp_path
+):
+    daemon = start_daemon(config={"inbox.history_days": 1e-9})
+    early, *old = write_storm(tmp_path, "OLD", 8)
+    missing = old.pop(4)
+    daemon.deliver(old)
+    daemon.wait_for_empty_inbox()
+    for number in range(9):
+        daemon.deliver(write_storm(tmp_path, f"NEW{number}", 3))
+    daemon.wait_for_empty_inbox()
+    waiting = daemon.state / "waiting"
+    daemon.wait_for(lambda: len(list(waiting.iterdir())) == 16 + 2)
+    assert {path.name for path in waiting.glob("*OLD*")} == {path.name for path in old[-2:]}
+    assert (daemon.metric("waiting_observations"), daemon.metric("problems")) == (2, 0)
+    assert not daemon.quarantined()
+    daemon.deliver([early, missing, old[1]])  # old[0] counts as history, though its image is gone
+    assert_same(daemon.wait_for_results(6 + 9), predicted(cyclone_bundle, tmp_path))

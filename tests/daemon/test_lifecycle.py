@@ -105,6 +105,8 @@ def test_options_override_the_file_and_its_inbox_is_relative_to_it(tmp_path):
         ('device = "gpu"', "no device 'gpu'"),
         ('[http]\nhost = "0.0.0.0"', "needs a token"),
         ('[http]\ntoken = "short"', "8 or more"),
+        ('[inbox]\nfolder = ""', "inbox.folder: it is empty"),
+        ('[inbox]\nfolder = "."', "would take .*a.toml out of its inbox"),
     ],
 )
 def test_a_bad_configuration_is_refused(tmp_path, text, message):

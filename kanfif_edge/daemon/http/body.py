@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import gc
+import traceback
 import zlib
+from types import TracebackType
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,6 @@ from kanfif_edge.daemon.http.protocol import HEADER_LENGTH
 from kanfif_edge.daemon.http.refusal import Refusal, busy
 
 _INFLATED_SLICE = 1 << 18
-_MOST_UNCOLLECTED = 8 << 20
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
@@ -22,17 +22,7 @@ class Budget:
     """Memory for the bodies in hand. Bytes count once they arrive, so a promised length takes nothing."""
 
     def __init__(self, max_body_bytes: int) -> None:
-        self.max_body_bytes = max_body_bytes
-        self.free = 2 * max_body_bytes
-        self._uncollected = 0
-
-    def give_back(self, size: int, failed: bool) -> None:
-        self.free += size
-        # An error's traceback keeps its request's body in a cycle, and the collector does not count bytes.
-        self._uncollected += size * failed
-        if self._uncollected > _MOST_UNCOLLECTED:
-            self._uncollected = 0
-            asyncio.get_running_loop().call_later(0.01, gc.collect)  # once the error has been answered
+        self.max_body_bytes = self.free = max_body_bytes
 
 
 class Body:
@@ -41,13 +31,26 @@ class Body:
     def __init__(self, budget: Budget) -> None:
         self.text = bytearray()
         self._budget = budget
-        self._size = 0
+        self._size = self._claimed = 0
 
     def __enter__(self) -> Body:
         return self
 
-    def __exit__(self, error: object, *details: object) -> None:
-        self._budget.give_back(self._size, failed=error is not None)
+    def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
+        self._budget.free += self._claimed
+        if trace:  # its frames would keep the body in a cycle, and the collector does not count bytes
+            traceback.clear_frames(trace)
+            self.text, self._binary = bytearray(), np.empty(0, np.uint8)
+
+    def claim(self, size: int) -> None:
+        """Takes memory from the budget, for the body's bytes or for what they are decoded into."""
+        self._check_size(self._claimed + size)
+        if size > self._budget.free:
+            raise busy(
+                "The memory for request bodies is at its limit. Try again, with fewer requests at once."
+            )
+        self._budget.free -= size
+        self._claimed += size
 
     @property
     def binary(self) -> np.ndarray:
@@ -60,9 +63,8 @@ class Body:
         capacity = limit if inflater or promised is None else promised
         text_length = _text_length(request.headers.get(HEADER_LENGTH))
         self._text_length = text_length or capacity
-        self._binary = np.empty(
-            max(capacity - self._text_length, 0), np.uint8
-        )  # pages are taken when written
+        # Pages are taken when written.
+        self._binary = np.empty(max(capacity - self._text_length, 0), np.uint8)
         if request.version >= HttpVersion11 and request.headers.get("Expect", "").lower() == "100-continue":
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         received = 0
@@ -98,17 +100,12 @@ class Body:
             await asyncio.sleep(0)
 
     def _append(self, chunk: bytes) -> None:
-        self._check_size(self._size + len(chunk))
-        if len(chunk) > self._budget.free:
-            raise busy(
-                "The memory for request bodies is at its limit. Try again, with fewer requests at once."
-            )
+        self.claim(len(chunk))
         view = memoryview(chunk)
         for_text = self._text_length - len(self.text)
         if for_text:
             self.text += view[:for_text]
             view = view[for_text:]
-        self._budget.free -= len(chunk)
         self._size += len(chunk)
         if view:
             end = self._size - self._text_length
@@ -119,7 +116,7 @@ class Body:
             raise Refusal(
                 413,
                 f"The body is over the limit of {self._budget.max_body_bytes:,} bytes, "
-                "as sent or decompressed. Send fewer samples, or raise max_body_mb.",
+                "as sent or decoded. Send fewer samples or binary tensors, or raise max_body_mb.",
             )
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from kanfif_edge.errors import InputError
 
 MAX_HEADER_BYTES = 1 << 16  # of JSON, not counting the `data` arrays
+BYTES_PER_NUMBER = 6  # while an array is read: a float32, and a comma in each of two skeletons
 _SLICE = 1 << 16
 _STRING = re.compile(rb'("(?:[^"\\]|\\.)*")(\s*:\s*\[)?', re.DOTALL)
 _DATA_KEY = re.compile(rb'"(?:d|\\u0064)(?:a|\\u0061)(?:t|\\u0074)(?:a|\\u0061)"')

@@ -29,7 +29,7 @@ _GAUGES = {
     "uptime_seconds": "Time since the daemon started",
     "seconds_since_check": "Time since the last good full check",
     "inbox_backlog": "Files in the inbox",
-    "waiting_observations": "Observations that wait for their history",
+    "waiting_observations": "Observations that wait for a gap in their storm to be filled",
     "unacknowledged_results": "Results that the ground has not acknowledged",
     "used_bytes": "Size of the state folder",
     "quota_bytes": "Quota of the state folder",

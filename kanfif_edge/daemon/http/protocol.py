@@ -9,11 +9,11 @@ import json
 import math
 from functools import reduce
 from operator import mul
-from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Tuple, Union
+from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Tuple, Union
 
 import numpy as np
 
-from kanfif_edge.daemon.http.json_tensors import MAX_HEADER_BYTES, read_header, read_tensor
+from kanfif_edge.daemon.http.json_tensors import BYTES_PER_NUMBER, MAX_HEADER_BYTES, read_header, read_tensor
 from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.base import Arrays, Shape, Task
 
@@ -45,8 +45,11 @@ class RequestParser:
         # Clients of binary tensors mostly repeat their JSON, which then needs no second reading.
         self._last: tuple[bytes, _Layout] | None = None
 
-    async def parse(self, text: bytearray, binary: np.ndarray) -> InferRequest:
-        """`text` is the body's JSON and `binary` the bytes after it, of which binary inputs are views."""
+    async def parse(self, text: bytearray, binary: np.ndarray, claim: Callable[[int], None]) -> InferRequest:
+        """`text` is the body's JSON and `binary` the bytes after it, of which binary inputs are views.
+
+        `claim` is told the bytes that each other input is about to take, and may refuse them.
+        """
         layout = self._last[1] if self._last and self._last[0] == text else self._read_layout(text)
         if layout.binary_bytes != len(binary):
             raise InputError(
@@ -58,6 +61,7 @@ class RequestParser:
             if isinstance(place, int):
                 inputs[name] = np.ndarray(shape, _FP32, binary.data, place)
             else:
+                claim(reduce(mul, shape, BYTES_PER_NUMBER))
                 inputs[name] = await read_tensor(name, place, shape)
         return InferRequest(layout.id, inputs, layout.outputs)
 

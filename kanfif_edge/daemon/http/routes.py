@@ -67,7 +67,7 @@ class Routes:
             self._check_queue()
             metrics.queued += 1
             try:
-                asked = await self._parser.parse(body.text, body.binary)
+                asked = await self._parser.parse(body.text, body.binary, body.claim)
                 prediction, model_hash, device = await self._service.infer(asked.inputs)
             finally:
                 metrics.queued -= 1

@@ -127,3 +127,9 @@ def test_an_empty_pass_is_no_error_but_two_boards_packets_are(state, tmp_path):
     other = record(tmp_path / "other", [storm_result("GONI")])
     run = decode(tmp_path / "pass.bin", downlink(state) + downlink(other))
     assert run.returncode == 2 and "two state folders" in run.stderr
+
+
+@pytest.mark.parametrize("place", ["journal.sqlite", "inbox/pass.csv", "quarantine/pass.csv"])
+def test_an_export_is_not_put_among_the_daemons_own_files(state, place):
+    run = invoke("results", "--state", state, "-o", state / place)
+    assert run.returncode == 2 and "belongs to the daemon" in run.stderr

@@ -1,5 +1,6 @@
 """Limits, slow clients, and stopping."""
 
+import gc
 import gzip
 import http.client
 import json
@@ -39,7 +40,7 @@ def is_closed(client):
 def test_an_oversized_body_is_refused_before_it_is_sent(stage):
     with stage().connect(head(10**12)) as client:
         status, content = answer_on(client)
-    assert status == 413 and "32,000,000 bytes" in content["error"]
+    assert status == 413 and "26,000,000 bytes" in content["error"]
 
 
 @pytest.mark.parametrize("chunked", [False, True])
@@ -50,7 +51,7 @@ def test_a_client_that_sends_an_oversized_body_still_gets_the_reason(stage, chun
 
 
 def test_a_body_at_the_limit_is_taken_in_any_framing(stage):
-    body = request_for(166_650).ljust(1_000_000)
+    body = request_for(55_000).ljust(340_000)  # its numbers take the other 660,000 bytes once decoded
     service = stage(max_body_mb=1, max_batch=10**6)
     assert service.ask(body=body).status == 200
     assert service.ask(body=iter([body[:7], body[7:]])).status == 200
@@ -112,7 +113,7 @@ def test_a_full_queue_is_refused_while_health_is_answered(stage):
 
 
 def test_bodies_in_hand_share_a_memory_limit_that_is_given_back(stage):
-    service, body = stage(max_body_mb=0.01), request_for().ljust(9000)
+    service, body = stage(max_body_mb=0.02), request_for().ljust(9000)
     service.released.clear()
     with ThreadPoolExecutor(2) as pool:
         for _ in range(2):
@@ -148,6 +149,18 @@ def test_slow_clients_are_timed_out_but_a_slow_model_is_not(stage):
             assert is_closed(silent) and is_closed(cut) and is_closed(slow)
         service.released.set()
         assert answer_on(patient)[0] == 200
+
+
+def test_a_refused_body_is_freed_without_the_collector(stage):
+    service, body = stage(), request_for().replace(b"1, 2]}", b"1, NaN]}").ljust(5_000_000)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        assert [service.ask(body=body).status for _ in range(3)] == [400] * 3
+        assert tracemalloc.get_traced_memory()[0] < len(body)
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 def test_a_client_that_leaves_mid_body_frees_its_memory_quietly(stage, caplog):

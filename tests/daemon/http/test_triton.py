@@ -63,7 +63,7 @@ def test_health_and_metadata(client):
     "count, binary, compression",
     [
         (1, ("track", "image"), None),
-        (40, ("track", "image"), None),
+        (32, ("track", "image"), None),
         (2, ("track", "image"), "gzip"),
         (1, ("track", "image"), "deflate"),
         (2, (), None),

@@ -45,11 +45,21 @@ def read_checkpoint(path: Path) -> Mapping[str, Any]:
     return content
 
 
-def state_of(checkpoint: Mapping[str, Any], origin: object) -> dict[str, Tensor]:
-    """The model's tensors, without wrappers' prefixes, and with floats as float32."""
-    state = next(
+def _saved_state(checkpoint: Mapping[str, Any]) -> Mapping[str, Any]:
+    return next(
         (checkpoint[key] for key in _STATE_KEYS if isinstance(checkpoint.get(key), Mapping)), checkpoint
     )
+
+
+def layers_of(checkpoint: Mapping[str, Any]) -> list[str]:
+    """The key prefix of every layer, even one without weights. Only an unedited state dict lists them."""
+    names = getattr(_saved_state(checkpoint), "_metadata", None) or ()
+    return [_WRAPPERS.sub("", f"{name}.") for name in names if name]
+
+
+def state_of(checkpoint: Mapping[str, Any], origin: object) -> dict[str, Tensor]:
+    """The model's tensors, without wrappers' prefixes, and with floats as float32."""
+    state = _saved_state(checkpoint)
     tensors = {key: value for key, value in state.items() if isinstance(value, Tensor)}
     if not tensors:
         raise InputError(f"{origin} holds no weights, only {list(state)[:8]}. Save the model's state dict.")

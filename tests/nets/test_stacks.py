@@ -67,6 +67,33 @@ def test_a_lookalike_is_refused(change, message, saved):
         load_trained(saved(state))
 
 
+def test_layers_without_weights_are_not_dropped_silently(saved):
+    ending = torch.nn.Sequential(KANLinear(3, 2), torch.nn.Softmax(1))
+    with pytest.raises(kanfif_edge.InputError, match=r"without weights beside its KAN \(1\)"):
+        load_trained(saved({"model_state_dict": torch.nn.DataParallel(ending).state_dict()}))
+    starting = torch.nn.Sequential(torch.nn.Tanh(), KANLinear(3, 3), KANLinear(3, 2))
+    with pytest.raises(kanfif_edge.InputError, match="before them"):
+        load_trained(saved(dict(starting.state_dict())))
+    wrapper = torch.nn.ModuleDict({"kan": Stack(KANLinear(3, 2)), "squash": torch.nn.Sigmoid()})
+    path = saved(wrapper.state_dict())
+    with pytest.raises(kanfif_edge.InputError, match=r"squash.*--prefix kan\.layers"):
+        load_trained(path)
+    assert load_trained(path, prefix="kan.layers").task.outputs == {"output": (2,)}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("base", ["silu", "identity", "zero"])
+def test_pykans_files_after_pruning_inputs(base, tmp_path, monkeypatch):
+    from kan import KAN
+
+    monkeypatch.chdir(tmp_path)
+    model, x = KAN(width=[3, 2, 1], base_fun=base, auto_save=False), torch.randn(20, 3)
+    model(x)
+    model = model.prune_input(active_inputs=[0, 2], log_history=False)
+    model.saveckpt("m")
+    torch.testing.assert_close(load_trained(tmp_path / "m_state").module(x[:, [0, 2]]), model(x))
+
+
 def test_symbolic_functions_are_pykans():
     from kan.utils import SYMBOLIC_LIB
 

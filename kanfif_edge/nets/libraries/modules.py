@@ -65,6 +65,8 @@ class Positional(nn.Module):
 @torch.no_grad()
 def adopt_module(module: nn.Module, example_inputs: Mapping[str, Any] | None) -> TrainedModel:
     examples = _examples(example_inputs)
+    if any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules()):
+        raise InputError("TorchScript cannot be converted. Give the module as it was before torch.jit.")
     module = getattr(module, "_orig_mod", module)
     module = (
         module.module if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel) else module

@@ -13,6 +13,13 @@ from kanfif_edge.errors import InputError
 from kanfif_edge.files.settings import read_limited, validate
 from kanfif_edge.nets.libraries.pykan import Layout
 
+# `prune_input`, and users who pass a module, leave the function itself where its name belongs.
+_BASE_FUNCTIONS = {
+    "object:torch.nn.modules.activation.SiLU": "silu",
+    "object:torch.nn.modules.linear.Identity": "identity",
+    "name:kan.MultKAN.<lambda>": "zero",
+}
+
 
 class _Config(BaseModel):
     width: list[tuple[NonNegativeInt, NonNegativeInt]] = Field(min_length=2)
@@ -30,7 +37,7 @@ def _construct_inertly(loader: yaml.SafeLoader, tag: str, node: yaml.Node) -> An
     if isinstance(node, yaml.MappingNode) and tag.endswith("numpy.dtype"):
         return loader.construct_mapping(node, deep=True)["args"][0]
     if not isinstance(node, yaml.SequenceNode):
-        return None
+        return _BASE_FUNCTIONS.get(tag, tag.partition(":")[2])
     items = loader.construct_sequence(node, deep=True)
     if tag.endswith("multiarray.scalar"):
         return np.frombuffer(items[1], items[0]).item()

@@ -114,8 +114,12 @@ def _same(reading: nn.Module, x: Tensor, expected: Tensor) -> bool:
     if actual.shape != expected.shape:
         return False
     defined = expected.isfinite()
+    is_network = isinstance(reading, nn.Sequential)
+    if is_network:  # outside one symbolic function's domain, ours leaves the whole sample undefined
+        defined = defined.all(-1)
     errors, sizes = (actual - expected)[defined].abs(), expected[defined].abs()
     if not sizes.numel():
         return True
-    # Near a symbolic function's pole, rounding alone moves a few outputs a long way.
-    return bool((errors <= _SAME * sizes.clamp(min=sizes.mean())).float().mean() >= 0.98)
+    # Near a symbolic function's pole, rounding alone moves a few of a pykan network's outputs a long way.
+    close = errors <= _SAME * sizes.clamp(min=sizes.mean())
+    return bool(close.float().mean() >= 0.98 if is_network else close.all())

@@ -25,8 +25,10 @@ _NUMBERED = re.compile(r"(.*\.|)(\d+)\.")
 _FROM_PYTHON = "kanfif_edge.convert(module, out, example_inputs=...)"
 
 
-def restore_stack(state: State, path: Path, prefix: str | None) -> tuple[nn.Module, TensorTask]:
-    """The model's input is `x` and its output `output`."""
+def restore_stack(
+    state: State, listed: list[str], path: Path, prefix: str | None
+) -> tuple[nn.Module, TensorTask]:
+    """The model's input is `x` and its output `output`. `listed` are the layers that the file names."""
     chosen = f"{prefix.rstrip('.')}." if prefix else ""
     selected = {key: tensor for key, tensor in state.items() if key.startswith(chosen)}
     roots = _roots(selected)
@@ -38,6 +40,7 @@ def restore_stack(state: State, path: Path, prefix: str | None) -> tuple[nn.Modu
     others = [key for key in selected if not key.startswith(tuple(stems))]
     if others:
         raise InputError(_ambiguity(state, path, f"more than a KAN ({', '.join(others[:4])})", prefix))
+    _require_nothing_beside(stems, [name for name in listed if name.startswith(chosen)], root, path)
     examples = None
     first: SplineLayer | RbfLayer
     if is_pykan:
@@ -78,15 +81,31 @@ def _ambiguity(state: State, path: Path, found: str, prefix: str | None) -> str:
     return f"{where}. Take a KAN alone with {options}, or the whole model from Python with {_FROM_PYTHON}."
 
 
+def _require_nothing_beside(stems: list[str], listed: list[str], root: str, path: Path) -> None:
+    """A layer without weights, such as a final softmax, has no key but changes the function."""
+    beside = [
+        name[:-1]
+        for name in listed
+        if not any(name.startswith(stem) or stem.startswith(name) for stem in stems)
+    ]
+    if beside:
+        alone = f", or take the KAN alone with --prefix {root[:-1]}"
+        separable = not any(name.startswith(root) for name in beside)
+        raise InputError(
+            f"{path} has layers without weights beside its KAN ({', '.join(beside[:4])}), and does not say "
+            f"what they compute. Convert the model from Python with {_FROM_PYTHON}{alone * separable}."
+        )
+
+
 def _stems(state: State, root: str, path: Path) -> list[str]:
     stems = {match[1] for match in map(_LAYER_KEY.fullmatch, state) if match}
     if len(stems) == 1:
         return list(stems)
     numbers = sorted(int(stem[len(root) : -1] or -1) for stem in stems)
-    if numbers != list(range(numbers[0], numbers[0] + len(numbers))) or numbers[0] < 0:
+    if numbers != list(range(len(numbers))):
         raise InputError(
             f"{path}: the KAN layers under {root!r} are numbered {numbers}, so something that has no weights "
-            f"lies between them. Convert the model from Python with {_FROM_PYTHON}."
+            f"lies between or before them. Convert the model from Python with {_FROM_PYTHON}."
         )
     return [f"{root}{number}." for number in numbers]
 

@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 
 _TOOLS = ("kanfif-edge", "torch", "onnx", "onnx-ir", "onnxscript", "onnxruntime", "numpy")
 _CACHE_BYTES = 1 << 20
+_SAMPLES_ALONE = 4
 
 
 def compile_bundle(
@@ -62,16 +63,21 @@ def compile_bundle(
     cpu_graph, any_batch = _cpu_graph(module, task, prover.feeds)
     cpu_batch = _cpu_batch(fp32_graph, options.batch) if any_batch else 1
     cpu_bytes = _serialise(cpu_graph)
-    on_cpu = prover.measure(OnnxRunner(open_session(cpu_bytes, 1), "cpu", cpu_batch, False), tolerance.fp32)
+    session = open_session(cpu_bytes, 1)
+    on_cpu = prover.measure(OnnxRunner(session, "cpu", cpu_batch, False), tolerance.fp32)
+    # A model that mixes its samples agrees with itself in one large batch, but not on a sample alone.
+    alone = Prover(task, _thinned(reference, _SAMPLES_ALONE)).measure(
+        OnnxRunner(session, "cpu", 1, False), tolerance.fp32
+    )
     trial = Fp16Trial(prover, fp32_graph, tolerance.fp16)
     if not trial.passed and not options.allow_fp32:
         raise CheckError(
             f"{trial.fault()}. No bundle was written. "
             "Check the ranges and the weights, raise --tolerance, or use --allow-fp32."
         )
-    if describe_miss(on_cpu):
+    if miss := describe_miss(on_cpu) or describe_miss(alone):
         raise CheckError(
-            f"The FP32 graph differs from the unconverted model: {describe_miss(on_cpu)}. No bundle was "
+            f"The FP32 graph differs from the unconverted model: {miss}. No bundle was "
             "written. Check that the model is deterministic and treats each sample on its own."
         )
     refused: dict[str, str] = {}
@@ -90,6 +96,7 @@ def compile_bundle(
         options=options.model_dump(),
         source_sha256=trained.source_sha256,
         synthetic=trained.synthetic,
+        trained_on=list(trained.trained_on),
         tools={tool: version(tool) for tool in _TOOLS},
         reference_device=reference.origin.device,
         tolerance=tolerance,
@@ -104,11 +111,13 @@ def compile_bundle(
         NPU_GRAPH_FP32: _serialise(fp32_graph),
     }
     contents[CURVES] = largest_curves(trained.module).model_dump_json().encode()
-    most = stored_samples(task)
-    known = Reference(thinned(reference.inputs, most), thinned(reference.outputs, most), reference.origin)
     for reason in refused.values():
         log.warning("%s Use --device cpu, or convert with a larger --tolerance.", reason)
-    return publish(path, manifest, contents, known)
+    return publish(path, manifest, contents, _thinned(reference, stored_samples(task)))
+
+
+def _thinned(reference: Reference, most: int) -> Reference:
+    return Reference(thinned(reference.inputs, most), thinned(reference.outputs, most), reference.origin)
 
 
 def _cpu_graph(module: nn.Module, task: Task, feeds: list[np.ndarray]) -> tuple[ir.Model, bool]:
@@ -150,7 +159,7 @@ def _require_clean_lint(graph: ir.Model, chips: list[Chip]) -> None:
 def _cpu_batch(graph: ir.Model, batch: int) -> int:
     """As many samples as keep the largest tensor in a core's cache, or a few to share the weights."""
     shapes = [value.shape for node in graph.graph for value in node.outputs if value.shape is not None]
-    largest = 4 * max(math.prod(shape.numpy()) for shape in shapes) // batch
+    largest = 4 * max([batch, *(math.prod(shape.numpy()) for shape in shapes)]) // batch
     return max(1, _CACHE_BYTES // largest, min(4, 4 * _CACHE_BYTES // largest))
 
 

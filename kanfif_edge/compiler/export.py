@@ -15,7 +15,9 @@ import torch
 from onnx_ir.passes import common as passes
 from torch import nn
 
-from kanfif_edge.compiler.passes.editing import tidy
+from kanfif_edge.compiler.passes.editing import Emitter, redirect, tidy
+from kanfif_edge.compiler.passes.explicit import make_explicit
+from kanfif_edge.compiler.tensors import dimensions
 from kanfif_edge.errors import InputError, KanfifError
 from kanfif_edge.tasks.base import Task
 
@@ -47,15 +49,25 @@ def export(module: nn.Module, task: Task, feeds: Sequence[np.ndarray], batch: in
     assert exported is not None
     model = exported.model
     model.ir_version = IR_VERSION
-    declared = [*task.graph_inputs.values(), *task.graph_outputs.values()]
-    for value, shape in zip([*model.graph.inputs, *model.graph.outputs], declared):
-        value.shape = ir.Shape([batch or BATCH_AXIS, *shape])
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     _name_after_layers(model.graph)
+    make_explicit(model.graph)
+    _declare_shapes(model.graph, task, batch)
     passes.ClearMetadataAndDocStringPass()(model)
     for value in [*model.graph.inputs, *model.graph.initializers.values()]:
         value.metadata_props.clear()
     return tidy(model)
+
+
+def _declare_shapes(graph: ir.Graph, task: Task, batch: int | None) -> None:
+    for index, (value, shape) in enumerate(zip(list(graph.outputs), task.graph_outputs.values())):
+        producer = value.producer()
+        if producer is not None and len(dimensions(value)) == len(shape):  # squeeze() took a batch of 1
+            emit = Emitter(producer, after=True, tag=f"batch{index}_")
+            redirect(value, emit("Reshape", value, np.array([1, *shape], np.int64)), ())
+    declared = [*task.graph_inputs.values(), *task.graph_outputs.values()]
+    for value, shape in zip([*graph.inputs, *graph.outputs], declared):
+        value.shape = ir.Shape([batch or BATCH_AXIS, *shape])
 
 
 def _name_after_layers(graph: ir.Graph) -> None:
@@ -78,13 +90,14 @@ def _name_after_layers(graph: ir.Graph) -> None:
 @contextmanager
 def _quietly() -> Iterator[None]:
     """The exporter reports on its own internals, which users can do nothing about."""
+    before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(before)
 
 
 @contextmanager

@@ -1,11 +1,13 @@
 """Converting users' own modules."""
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from torch import nn
 
 import kanfif_edge
+from kanfif_edge.nets.libraries.modules import adopt_module
 from tests.pasted import FastKANLayer, KANLinear, Stack
 
 
@@ -165,6 +167,53 @@ def test_what_cannot_be_lowered_is_refused_by_name(layer, tmp_path):
     with pytest.raises(kanfif_edge.KanfifError, match="culprit"):
         kanfif_edge.convert(module, tmp_path / "out", example_inputs={"x": torch.randn(4, 3)})
     assert not (tmp_path / "out").exists()
+
+
+class Awkward(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.norm = nn.LSTM(7, 4, proj_size=3, batch_first=True), nn.LayerNorm(3, bias=False)
+        self.pools = nn.Sequential(
+            nn.Upsample(scale_factor=3), nn.AvgPool1d(2, ceil_mode=True),
+            nn.MaxPool1d(2, 2, 1, ceil_mode=True), nn.AdaptiveAvgPool1d(4), nn.CELU(0.5),
+        )  # fmt: skip
+
+    def forward(self, x):
+        squeezed = self.lstm(x)[0][:, -1:].squeeze()
+        return {"squeezed": self.norm(squeezed), "pooled": self.pools(x).cumsum(2)}
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+def test_awkward_layers_convert_to_forms_that_old_runtimes_agree_on(tmp_path):
+    module, x = Awkward(), torch.randn(70, 2, 7)
+    bundle = kanfif_edge.convert(module, tmp_path / "out", example_inputs={"x": x})
+    expected = module(x)
+    assert_matches(bundle, expected, x=x)
+    with kanfif_edge.load(bundle.path, device="cpu") as model:
+        assert model.predict(x=x[:1].numpy())["squeezed"].shape == (1, 3)
+    onnx.checker.check_model(bundle.path / "model.onnx", full_check=True)
+    nodes = {node.op_type: node for node in onnx.load(bundle.path / "model.cpu.onnx").graph.node}
+    assert len(nodes["LayerNormalization"].input) == 3
+    assert "count_include_pad" not in [each.name for each in nodes["AveragePool"].attribute]
+    assert "ceil_mode" not in [each.name for each in nodes["MaxPool"].attribute]
+
+
+def test_a_module_that_mixes_its_samples_is_refused(tmp_path):
+    with pytest.raises(kanfif_edge.CheckError, match="each sample on its own"):
+        kanfif_edge.convert(
+            Calls(lambda x: x - x.mean(0)), tmp_path / "out", example_inputs={"x": torch.randn(70, 3)}
+        )
+
+
+class ClampingRarely(KANLinear):
+    def forward(self, x):
+        return super().forward(x.clamp(max=20))
+
+
+def test_a_lookalike_that_rarely_differs_is_not_replaced():
+    trained = adopt_module(ClampingRarely(3, 2), {"x": torch.randn(70, 3)})
+    x = torch.full((1, 3), 50.0)
+    torch.testing.assert_close(trained.lowerable(x), trained.module(x))
 
 
 def test_only_the_nodes_that_overflow_stay_fp32(tmp_path):

@@ -18,6 +18,7 @@ from kanfif_edge.compiler.passes.editing import (
 FP32, FP16 = ir.DataType.FLOAT, ir.DataType.FLOAT16
 LARGEST = float(np.finfo(np.float16).max)
 SMALLEST_NORMAL = float(np.finfo(np.float16).smallest_normal)
+_WITHOUT_FP16 = ("CumSum",)  # in opset 11
 
 
 def to_fp16(model: ir.Model, keep_fp32: Collection[str] = ()) -> ir.Model:
@@ -27,10 +28,12 @@ def to_fp16(model: ir.Model, keep_fp32: Collection[str] = ()) -> ir.Model:
     nodes = list(graph)
     converted: dict[ir.Value, ir.Value] = {}
     for node in nodes:
-        precision = FP32 if node.name in keep_fp32 else FP16
+        precision = FP32 if node.name in keep_fp32 or node.op_type in _WITHOUT_FP16 else FP16
         emit = Emitter(node, tag="input_")
         for index, value in enumerate(node.inputs):
             if value is None or value.dtype not in (FP32, FP16) or value.dtype == precision:
+                continue
+            if node.op_type == "Resize" and index:  # its scales are FP32 by definition
                 continue
             if value not in converted:
                 array = constant_of(value)

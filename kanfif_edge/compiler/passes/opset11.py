@@ -12,7 +12,12 @@ from kanfif_edge.errors import CheckError
 OPSET = 11
 
 # Attributes that came after opset 11, with the values at which they change nothing.
-_NEUTRAL = {"allowzero": (0, 1), "training_mode": (0,), "noop_with_empty_axes": (0,), "reduction": ("none",)}
+_NEUTRAL = {
+    **dict.fromkeys(["antialias", "batch_dims", "noop_with_empty_axes", "training_mode"], (0,)),
+    "allowzero": (0, 1),
+    "keep_aspect_ratio_policy": ("stretch",),
+    "reduction": ("none",),
+}
 
 
 def lower_to_opset11(model: ir.Model) -> ir.Model:
@@ -40,7 +45,7 @@ def _require_opset11(node: ir.Node) -> None:
             return
     raise CheckError(
         f"{node.name}: this {node.op_type} has no form in ONNX opset {OPSET}, which ATC is given. "
-        "Replace that layer with one built from operators in atc/operators.toml."
+        "Replace that layer with one built from simpler operators."
     )
 
 
@@ -150,9 +155,16 @@ def _power(node: ir.Node, emit: Emitter) -> ir.Value | None:
     return result
 
 
-def _average_pool(node: ir.Node, emit: Emitter) -> None:
-    if not any(attribute(node, "pads", ())):  # then it means nothing, and older CANN releases refuse it
-        node.attributes.pop("count_include_pad", None)
+def _resize(node: ir.Node, emit: Emitter) -> None:
+    """Opset 11's needs its region and its scales, even where they are unused."""
+    for index in (1, 2):
+        if node.inputs[index] is None:
+            node.replace_input_with(index, emit.constant([]))
+
+
+def _celu(node: ir.Node, emit: Emitter) -> ir.Value:
+    alpha = attribute(node, "alpha", 1.0)
+    return emit("Mul", emit("Elu", emit("Div", node.inputs[0], alpha)), alpha)
 
 
 def _negation_of(opposite: str) -> Callable[[ir.Node, Emitter], ir.Value]:
@@ -170,8 +182,8 @@ def _mish(node: ir.Node, emit: Emitter) -> ir.Value:
 _REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "LogSumExp", "SumSquare")
 _LOWERINGS: dict[str, Callable[[ir.Node, Emitter], ir.Value | None]] = {
     **dict.fromkeys(["Squeeze", "Unsqueeze", *(f"Reduce{kind}" for kind in _REDUCTIONS)], _axes_as_attribute),
-    "AveragePool": _average_pool,
     "BatchNormalization": _batch_norm,
+    "Celu": _celu,
     "Concat": _concat,
     "Gather": _gather,
     "Gemm": _gemm,
@@ -183,6 +195,7 @@ _LOWERINGS: dict[str, Callable[[ir.Node, Emitter], ir.Value | None]] = {
     "Mish": _mish,
     "Pow": _power,
     "Reshape": _reshape,
+    "Resize": _resize,
     "Softmax": _softmax,
     "Split": _split,
 }

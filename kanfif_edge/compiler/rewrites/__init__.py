@@ -8,7 +8,7 @@ from torch import nn
 
 from kanfif_edge.compiler.rewrites.kanfif.network import DeployedKanFif
 from kanfif_edge.compiler.rewrites.rbf import LoweredRbf
-from kanfif_edge.compiler.rewrites.recurrent import Unrolled
+from kanfif_edge.compiler.rewrites.recurrent import lower_recurrent
 from kanfif_edge.compiler.rewrites.splines.layer import lower_spline
 from kanfif_edge.compiler.rewrites.target import Target
 from kanfif_edge.nets.kan.rbf import RbfLayer
@@ -22,9 +22,9 @@ def rewrite(module: nn.Module, target: Target) -> nn.Module:
         KanFif: DeployedKanFif,
         SplineLayer: lower_spline,
         RbfLayer: LoweredRbf,
+        nn.LSTM: lower_recurrent,
+        nn.GRU: lower_recurrent,
     }
-    if target.npu:  # onnxruntime's own LSTM and GRU are quicker than their unrolled forms
-        rules |= dict.fromkeys([nn.LSTM, nn.GRU], lambda network, _: Unrolled(network))
 
     def visit(layer: nn.Module) -> nn.Module:
         # Exact types only: a subclass may compute something else.

@@ -99,6 +99,11 @@ class Unrolled(nn.Module):
         return x if self.batch_first else x.transpose(0, 1), final if self.is_lstm else final[0]
 
 
+def lower_recurrent(network: nn.RNNBase, target: Target) -> nn.Module:
+    """onnxruntime's own LSTM and GRU are quicker than their unrolled forms, but have no projection."""
+    return Unrolled(network) if target.npu or network.proj_size else network
+
+
 class LastHidden(nn.Module):
     """The last output, (N, 1, width), of a one-layer, batch-first network that starts from zero."""
 

@@ -11,7 +11,7 @@ from kanfif_edge.bundle.curves import Curve, Curves
 from kanfif_edge.bundle.manifest import Manifest, content_hash, read_manifest, write_manifest
 from kanfif_edge.bundle.reference import Reference, read_reference, write_reference
 from kanfif_edge.errors import BundleError, InputError
-from kanfif_edge.files.atomic import atomic_file, atomic_folder
+from kanfif_edge.files.atomic import atomic_file, atomic_folder, require_swappable
 from kanfif_edge.files.hashes import file_sha256
 from kanfif_edge.files.settings import read_json
 
@@ -85,6 +85,7 @@ def check_replaceable(path: Path) -> None:
         return
     if not path.is_dir():
         raise InputError(f"{path} is a file, and a bundle is a folder. Choose another output path.")
+    require_swappable(path)
     names = {entry.name for entry in path.iterdir()}
     try:
         ours = {MANIFEST, *read_manifest(path / MANIFEST).files}

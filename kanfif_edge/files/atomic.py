@@ -41,13 +41,20 @@ def atomic_file(path: Path) -> Iterator[Path]:
             draft.unlink()
 
 
+def require_swappable(path: Path) -> None:
+    """A mount point cannot be renamed, and the user's shell would be left in a replaced current folder."""
+    if path.exists() and (path.samefile(".") or path.resolve().is_mount()):
+        raise InputError(
+            f"{path} is the current folder or a mount point, which cannot be replaced. "
+            "Name a new folder inside it."
+        )
+
+
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
     """Yields a folder to fill, which replaces `path` if the block succeeds."""
     path = path.resolve()
-    if path.exists() and path.samefile("."):
-        # The user's shell would be left in the replaced folder, which looks empty.
-        raise InputError(f"{path} is the current folder, which cannot be replaced. Name a new one inside it.")
+    require_swappable(path)
     draft, previous = _hidden_sibling(path, "draft"), _hidden_sibling(path, "previous")
     draft.mkdir()
     try:

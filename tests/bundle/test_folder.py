@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 import kanfif_edge
-from kanfif_edge import BundleError
-from kanfif_edge.bundle.folder import Bundle, publish
+from kanfif_edge import BundleError, InputError
+from kanfif_edge.bundle.folder import Bundle, check_replaceable, publish
 
 
 @pytest.fixture
@@ -54,3 +54,9 @@ def test_users_files_are_never_erased(copy, cyclone_checkpoint, tmp_path):
         with pytest.raises(kanfif_edge.InputError, match="Choose"):
             kanfif_edge.convert(cyclone_checkpoint, out)
     assert (copy / "results.csv").read_text() == (tmp_path / "theirs" / "model.onnx").read_text() == "mine"
+
+
+def test_the_current_folder_is_not_swapped_away(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="current folder"):
+        check_replaceable(tmp_path)

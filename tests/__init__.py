@@ -1,0 +1,1 @@
+import kanfif_edge  # noqa: F401 - first, so that onnxruntime starts with its telemetry off

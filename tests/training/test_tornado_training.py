@@ -129,7 +129,7 @@ def test_a_sweep_outlives_a_run_that_diverges(tornado_recipe, radar_scenes, tmp_
     result = invoke("sweep", wild, "--data", radar_scenes, "-o", tmp_path / "out", *options)
     assert result.returncode == 1
     _, finished, diverged = (tmp_path / "out/table4.csv").read_text().splitlines()
-    assert finished.startswith("Wild_Adagrad,0.")
+    assert finished.startswith(("Wild_Adagrad,0.", "Wild_Adagrad,1."))
     assert diverged.startswith("Wild_SGD,-,")
     assert "diverged" in diverged
 

@@ -30,6 +30,13 @@ def wait_for(condition, what="the condition", seconds=120):
     return value
 
 
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().split()[2] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
 def predicted(bundle, folder, device="cpu"):
     """What `kanfif-edge predict` gives for a folder of observations: wind and RMW, by storm and time."""
     rows = csv.DictReader(run_cli("predict", bundle, folder, "--device", device).stdout.splitlines())

@@ -57,6 +57,11 @@ def read_health() -> Health | None:
         return None
 
 
+def may_have_npu() -> bool:
+    """Whether the driver or pyACL is installed. It starts no process."""
+    return bool(find_npu_smi() or find_spec("acl"))
+
+
 def find_npu_smi() -> str | None:
     return shutil.which("npu-smi", path=os.pathsep.join([*os.get_exec_path(), *_DRIVER_TOOLS]))
 

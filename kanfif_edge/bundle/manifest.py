@@ -5,12 +5,13 @@ from __future__ import annotations
 import hashlib
 import json
 from pathlib import Path
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, Mapping, Optional, Tuple
 
 from kanfif_edge.errors import BundleError, InputError
 from kanfif_edge.files.atomic import atomic_file
 from kanfif_edge.files.settings import Settings, validate
 from kanfif_edge.tasks import TaskRecord
+from kanfif_edge.tasks.agreement import Agreement
 from kanfif_edge.tasks.base import Tolerance
 
 FORMAT_VERSION = 1
@@ -29,6 +30,14 @@ class Error(Settings):
 
     max: float
     mean: float
+
+
+def errors_of(agreements: Mapping[str, Agreement]) -> dict[str, Error]:
+    largest = 3e38  # JSON has no infinity
+    return {
+        name: Error(max=min(each.max, largest), mean=min(each.mean, largest))
+        for name, each in agreements.items()
+    }
 
 
 class Manifest(Settings):

@@ -12,7 +12,7 @@ from torch import nn
 
 from kanfif_edge.ascend.chips import Chip, all_chips, find_chip
 from kanfif_edge.bundle.folder import CPU_GRAPH, CURVES, NPU_GRAPH, NPU_GRAPH_FP32, Bundle, publish
-from kanfif_edge.bundle.manifest import Error, Manifest, Tensor
+from kanfif_edge.bundle.manifest import Error, Manifest, Tensor, errors_of
 from kanfif_edge.bundle.reference import Reference
 from kanfif_edge.compiler.check_inputs import stored_samples, thinned
 from kanfif_edge.compiler.export import export
@@ -22,7 +22,7 @@ from kanfif_edge.compiler.passes.hard_sigmoid import fuse_hard_sigmoids
 from kanfif_edge.compiler.passes.opset11 import lower_to_opset11
 from kanfif_edge.compiler.passes.subnormals import lift_subnormal_weights
 from kanfif_edge.compiler.precision import keep_fewest_in_fp32
-from kanfif_edge.compiler.proof import Agreements, Fp16Trial, Prover, describe_miss
+from kanfif_edge.compiler.proof import Fp16Trial, Prover, describe_miss
 from kanfif_edge.compiler.rewrites import rewrite
 from kanfif_edge.compiler.rewrites.target import CPU, Target
 from kanfif_edge.errors import CheckError, InputError
@@ -127,14 +127,6 @@ def _cpu_graph(module: nn.Module, task: Task, feeds: list[np.ndarray]) -> tuple[
         return fuse_hard_sigmoids(export(rewritten, task, feeds)), True
     except InputError:  # code such as len(x) ties a graph to one batch size
         return fuse_hard_sigmoids(export(rewritten, task, feeds, batch=1)), False
-
-
-def errors_of(agreements: Agreements) -> dict[str, Error]:
-    largest = 3e38  # JSON has no infinity
-    return {
-        name: Error(max=min(each.max, largest), mean=min(each.mean, largest))
-        for name, each in agreements.items()
-    }
 
 
 def _tolerance(task: Task, reference: Reference, asked: float | None) -> Tolerance:

@@ -14,8 +14,9 @@ _WEIGHT_BUDGET = 300_000_000
 def keep_fewest_in_fp32(failed: Fp16Trial, chips: Sequence[Chip]) -> tuple[Fp16Trial, dict[str, str]]:
     """The trial to ship, and why each chip that cannot run it cannot."""
     refused: dict[str, str] = {}
-    for chip in sorted(chips, key=lambda chip: len(_widest(failed, chip).keep_fp32)):
-        widest = _widest(failed, chip)
+    trials = {chip.family: _widest(failed, chip) for chip in chips}  # a family shares its kernels
+    for chip in sorted(chips, key=lambda chip: len(trials[chip.family].keep_fp32)):
+        widest = trials[chip.family]
         if widest.passed:
             return _shrink(widest), refused
         refused[chip.soc] = (

@@ -12,7 +12,7 @@ from kanfif_edge.compiler.passes.editing import constant_of
 from kanfif_edge.compiler.passes.fp16 import FP16, FP32, LARGEST, to_fp16
 from kanfif_edge.compiler.simulator import static_runner, trace, with_rounding
 from kanfif_edge.runtime.runner import Runner
-from kanfif_edge.tasks.agreement import Agreement, compare
+from kanfif_edge.tasks.agreement import Agreement, compare, misses
 from kanfif_edge.tasks.base import Task
 
 SIMULATIONS = {"sim": False, "sim-flush": True}
@@ -21,12 +21,7 @@ Agreements = dict[str, Agreement]
 
 
 def describe_miss(agreements: Agreements) -> str | None:
-    misses = [
-        f"{name} is off by up to {agreement.max:.3g}, over the tolerance of {agreement.tolerance:.3g}"
-        for name, agreement in agreements.items()
-        if not agreement.passed
-    ]
-    return "; ".join(misses) or None
+    return "; ".join(misses(agreements)) or None
 
 
 @dataclass(frozen=True)

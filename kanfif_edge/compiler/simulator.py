@@ -13,6 +13,7 @@ import onnx_ir as ir
 from kanfif_edge.compiler.passes.editing import Emitter, attribute, constant_of, redirect, retype
 from kanfif_edge.compiler.passes.fp16 import FP16, FP32, LARGEST, SMALLEST_NORMAL
 from kanfif_edge.runtime.onnx_runner import OnnxRunner, open_session
+from kanfif_edge.runtime.runner import joined
 
 # These only move or choose values that are already rounded.
 _EXACT = {"Concat", "Gather", "MaxPool", "Relu", "Reshape", "Slice", "Split", "Transpose", "Unsqueeze"}
@@ -79,4 +80,4 @@ def trace(
     count, batch = len(feeds[0]), runner.batch
     rows = np.arange(-(-count // batch) * batch).clip(max=count - 1).reshape(-1, batch)
     runs = [runner.infer([feed[chosen] for feed in feeds]) for chosen in rows]
-    return [np.concatenate(parts) for parts in zip(*runs)]
+    return joined(runs)

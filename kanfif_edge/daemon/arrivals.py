@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fcntl
-import io
 import logging
 import os
 import signal
@@ -17,6 +16,7 @@ import numpy as np
 
 from kanfif_edge.daemon.config import MB, InboxConfig
 from kanfif_edge.errors import InputError
+from kanfif_edge.files.arrays import LONGEST_HEADER, layout_of
 
 SUFFIXES = (".npy", ".npz", ".nc")
 SETTLE_SECONDS = 1.0
@@ -24,7 +24,6 @@ SETTLE_SECONDS = 1.0
 # Copying tools rename these when they finish, which may be several ground passes later.
 _UNFINISHED = (".part", ".partial", ".filepart", ".tmp", ".crdownload")
 _NPY, _ZIP, _HDF5 = b"\x93NUMPY", b"PK\x03\x04", b"\x89HDF"
-_LONGEST_HEADER = 4096
 
 _log = logging.getLogger(__name__)
 
@@ -126,7 +125,7 @@ def may_be_unfinished(path: Path) -> bool:
         return True
     try:
         with path.open("rb") as stream:
-            head, size = stream.read(_LONGEST_HEADER), os.fstat(stream.fileno()).st_size
+            head, size = stream.read(LONGEST_HEADER), os.fstat(stream.fileno()).st_size
         if head.startswith(_ZIP):
             return not zipfile.is_zipfile(path)
     except OSError:
@@ -138,11 +137,8 @@ def may_be_unfinished(path: Path) -> bool:
 
 
 def _declared_size(head: bytes) -> float:
-    stream = io.BytesIO(head)
     try:
-        first = np.lib.format.read_magic(stream) == (1, 0)
-        read = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
-        shape, _, dtype = read(stream)
-        return 0 if dtype.hasobject else stream.tell() + float(np.prod(shape, dtype=float)) * dtype.itemsize
+        offset, shape, _, dtype = layout_of(head)
+        return 0 if dtype.hasobject else offset + float(np.prod(shape, dtype=float)) * dtype.itemsize
     except Exception:  # NumPy evaluates the header, which fails in many ways
-        return _LONGEST_HEADER
+        return LONGEST_HEADER

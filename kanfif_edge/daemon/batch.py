@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 import zlib
+from datetime import datetime
 from typing import Dict, Iterable, Mapping, Sequence, Tuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from kanfif_edge.daemon.recorder import Key, Receipt, Recorder
 from kanfif_edge.daemon.worker import Worker
 from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.base import Arrays
-from kanfif_edge.tasks.cyclone.layout import TIME_FORMAT
+from kanfif_edge.tasks.times import format_time
 
 _ROW_BYTES, _NUMBER_BYTES = 1000, 40
 _Mark = Tuple[int, Dict[Key, Receipt], int, int, int]
@@ -58,7 +59,7 @@ class Batch:
         """Adds a result for each of the samples in `inputs`."""
         prediction, worker = self.worker.predict_twice(inputs), self.worker
         rows = zip(*(values.tolist() for values in prediction.values()))
-        origin = worker.model_hash, worker.device, time.strftime(TIME_FORMAT, time.gmtime())
+        origin = worker.model_hash, worker.device, format_time(datetime(*time.gmtime()[:6]))
         self.size += _ROW_BYTES * len(keys) + _NUMBER_BYTES * sum(array.size for array in prediction.values())
         self.results += [
             Result(key, dict(zip(prediction, row)), flags + own, *origin, context)

@@ -6,11 +6,10 @@ import logging
 import threading
 import time
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Callable, Iterator, TypeVar
 
-from kanfif_edge.ascend.discovery import find_npu_smi
+from kanfif_edge.ascend.discovery import may_have_npu
 from kanfif_edge.daemon.config import Config
 from kanfif_edge.daemon.heap import trim_heap
 from kanfif_edge.daemon.journal import JournalError
@@ -41,7 +40,7 @@ class Engine:
         self.chosen_at = self.moved_at = time.monotonic()  # the last change of model, and of device
         self.doubt_unrecorded = False
         self._journal, self._vitals = journal, vitals
-        self._prefers_npu = config.device == "auto" and bool(find_npu_smi() or find_spec("acl"))
+        self._prefers_npu = config.device == "auto" and may_have_npu()
         self._faults: list[float] = []
         self._changing = threading.RLock()
 

@@ -81,7 +81,6 @@ class Daemon(Service):
             model_hash=engine.model_hash,
             on_trial=engine.choice.on_trial,
             device=engine.device,
-            requested_device=self.config.device,
             npu_fallback=engine.npu_fallback,
             taking_input=self._inbox.is_taking_input,
             uptime_seconds=now - self._started_at,

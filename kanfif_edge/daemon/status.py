@@ -35,7 +35,6 @@ class Status(NamedTuple):
     model_hash: str
     on_trial: bool
     device: str  # the one in use
-    requested_device: str
     npu_fallback: bool  # `auto` has left a failing NPU
     taking_input: bool  # False while the disk or the quota is full
     uptime_seconds: float

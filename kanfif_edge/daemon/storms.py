@@ -15,9 +15,10 @@ from kanfif_edge.daemon.intake import Intake
 from kanfif_edge.daemon.journal import encode_key
 from kanfif_edge.daemon.recorder import Key, Receipt
 from kanfif_edge.errors import InputError
-from kanfif_edge.tasks.cyclone.layout import STEP, STEPS, TIME_FORMAT, TRACK_FEATURES
+from kanfif_edge.tasks.cyclone.layout import STEP, STEPS, TRACK_FEATURES
 from kanfif_edge.tasks.cyclone.observation import Observation, read_image, read_observation, window_inputs
 from kanfif_edge.tasks.cyclone.windows import NEW_STORM_AFTER, read_checked, window_times
+from kanfif_edge.tasks.times import format_time, parse_time
 
 _Lookup = Callable[[Key], Optional[Receipt]]
 
@@ -108,11 +109,11 @@ def _read(path: Path) -> Observation:
 
 
 def _key(storm: str, time: datetime) -> Key:
-    return storm, time.strftime(TIME_FORMAT)
+    return storm, format_time(time)
 
 
 def _moment(key: Key) -> tuple[str, datetime]:
-    return key[0], datetime.fromisoformat(key[1][:-1])
+    return key[0], parse_time(key[1])
 
 
 def _history(storm: str, time: datetime, lookup: _Lookup) -> list[tuple[float, ...]] | None:

@@ -16,8 +16,9 @@ from kanfif_edge.datasets.storms import Track, tracks_of, usable
 from kanfif_edge.datasets.tracks import read_storms
 from kanfif_edge.datasets.writing import cyclone_description, scaled, splits_of, write_sample
 from kanfif_edge.errors import InputError
-from kanfif_edge.tasks.cyclone.layout import STEP, TIME_FORMAT
+from kanfif_edge.tasks.cyclone.layout import STEP
 from kanfif_edge.tasks.cyclone.observation import Observation, format_name
+from kanfif_edge.tasks.times import format_time
 
 # Fixed, so that any two datasets agree. They hold the coldest cloud tops and sunlit ground in each band.
 KELVIN_LIMITS = ((170.0, 350.0), (170.0, 270.0), (170.0, 330.0), (170.0, 330.0))
@@ -107,7 +108,7 @@ class _Cropper:
         for index, fault in faults.items():
             if index not in frames:
                 storm = self._tracks[index].observations[0].storm
-                self.problems.append(f"{storm} at {time:{TIME_FORMAT}}: {fault}.")
+                self.problems.append(f"{storm} at {format_time(time)}: {fault}.")
         return frames
 
     def why_none(self) -> str:

@@ -11,10 +11,11 @@ from kanfif_edge.datasets.splits import SPLITS, TARGETS, assign_splits, split_fo
 from kanfif_edge.errors import InputError
 from kanfif_edge.evaluation.findings import Findings, Table
 from kanfif_edge.tasks.base import data_files
-from kanfif_edge.tasks.cyclone.layout import BANDS, STEP, TIME_FORMAT, TRACK_FEATURES
+from kanfif_edge.tasks.cyclone.layout import BANDS, STEP, TRACK_FEATURES
 from kanfif_edge.tasks.cyclone.observation import SUFFIXES
 from kanfif_edge.tasks.cyclone.windows import window_times
 from kanfif_edge.tasks.description import Description, read_description
+from kanfif_edge.tasks.times import format_time
 
 _QUANTITIES = (*TRACK_FEATURES, *TARGETS, "image")
 _COUNTS = ("samples", "rotated", "windows", "storms", "years")
@@ -109,7 +110,7 @@ def _gaps(samples: Sequence[Sample]) -> list[dict[str, Any]]:
     for sample in samples:
         series[sample.split, sample.storm].add(sample.observation.time)
     return [
-        {"split": split, "storm": storm.name, "after": f"{time:{TIME_FORMAT}}", "missing": missing}
+        {"split": split, "storm": storm.name, "after": format_time(time), "missing": missing}
         for (split, storm), times in sorted(series.items(), key=lambda pair: pair[0][1])
         for time, later in pairwise(sorted(times))
         if (missing := -((time - later) // STEP) - 1)

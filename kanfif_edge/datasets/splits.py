@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.base import Item, Skipped
-from kanfif_edge.tasks.cyclone.layout import TIME_FORMAT, TRACK_FEATURES
+from kanfif_edge.tasks.cyclone.layout import TRACK_FEATURES
 from kanfif_edge.tasks.cyclone.observation import SUFFIXES, parse_name
 from kanfif_edge.tasks.cyclone.windows import NEW_STORM_AFTER, scan_windows
 from kanfif_edge.tasks.description import DESCRIPTION, Description, read_description, split_named
+from kanfif_edge.tasks.times import format_time, parse_time
 
 SPLITS = ("train", "val", "test")
 LARGEST_LABELS = {"wind_kt": 250, "rmw_nmi": 900}
@@ -41,7 +42,7 @@ class Splits(NamedTuple):
 
 
 def time_of(item: Item) -> datetime:
-    return datetime.fromisoformat(item.key[1].rstrip("Z"))
+    return parse_time(item.key[1])
 
 
 def storm_keys(sightings: Sequence[tuple[str, datetime]]) -> list[StormKey]:
@@ -63,7 +64,7 @@ def storm_mark(item: Item) -> str:
     """A labelled window's storm, by name and time of naming, which any part of its track gives alike."""
     observation = parse_name(PurePath(item.source).name)
     age = timedelta(hours=observation.track[TRACK_FEATURES.index("t")])
-    return f"{observation.storm} {observation.time - age:{TIME_FORMAT}}"
+    return f"{observation.storm} {format_time(observation.time - age)}"
 
 
 def assign_splits(storms: Sequence[StormKey]) -> dict[StormKey, str]:

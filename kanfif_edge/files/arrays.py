@@ -11,16 +11,16 @@ from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any, Iterator, Sequence
+from typing import Iterator, NamedTuple, Sequence
 
 import numpy as np
 
 from kanfif_edge.errors import InputError
 
-_LONGEST_HEADER = 4096
-_PARSING = (
-    threading.Lock()
-)  # NumPy parses with `ast`, which is not thread-safe in some releases of Python 3.11
+LONGEST_HEADER = 4096
+# NumPy parses headers with `ast`, which is not thread-safe in some releases of Python 3.11.
+_PARSING = threading.Lock()
+_MALFORMED = "it holds pickled objects, or its header is malformed"
 _DAMAGE = (ValueError, EOFError, MemoryError, OverflowError, RuntimeError, SyntaxError, TokenError, TypeError)
 
 
@@ -51,26 +51,39 @@ def _member(archive: zipfile.ZipFile, name: str) -> bytearray:
         return bytearray(stream.read(archive.getinfo(name).file_size))
 
 
-def _array_in(content: np.ndarray) -> np.ndarray:
-    """A view of an .npy file's bytes."""
-    start = content[:_LONGEST_HEADER].tobytes()
-    header = start[: start.find(b"\n", 12) + 1]
-    shape, order, dtype = _layout(header)
-    return np.ndarray(shape, dtype, content, len(header), order=order)
+class Layout(NamedTuple):
+    """What an .npy file's header says of the data after it."""
+
+    offset: int
+    shape: tuple[int, ...]
+    fortran: bool
+    dtype: np.dtype
+
+
+def layout_of(head: bytes) -> Layout:
+    """`head` is a file's first LONGEST_HEADER bytes. Raises whatever NumPy does on a bad header."""
+    return _parsed(head[: head.find(b"\n", 12) + 1])
 
 
 @lru_cache(maxsize=64)
-def _layout(header: bytes) -> tuple[tuple[int, ...], Any, np.dtype]:
+def _parsed(header: bytes) -> Layout:
     """Cached, because parsing a header takes longer than reading an image."""
     stream = io.BytesIO(header)
     old = np.lib.format.read_magic(stream) == (1, 0)
+    read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
     with _PARSING:
-        shape, fortran, dtype = (
-            np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-        )(stream)
-    if dtype.hasobject or min(shape, default=0) < 0 or stream.read():
-        raise ValueError("it holds pickled objects, or its header is malformed")
-    return shape, "F" if fortran else "C", dtype
+        shape, fortran, dtype = read(stream)
+    if stream.read():
+        raise ValueError(_MALFORMED)
+    return Layout(len(header), shape, fortran, dtype)
+
+
+def _array_in(content: np.ndarray) -> np.ndarray:
+    """A view of an .npy file's bytes."""
+    offset, shape, fortran, dtype = layout_of(content[:LONGEST_HEADER].tobytes())
+    if dtype.hasobject or min(shape, default=0) < 0:
+        raise ValueError(_MALFORMED)
+    return np.ndarray(shape, dtype, content, offset, order="F" if fortran else "C")
 
 
 def _check_size(size: int, max_bytes: int, path: Path) -> None:

@@ -11,6 +11,7 @@ import torch
 from kanfif_edge.bundle.reference import Origin, Reference
 from kanfif_edge.errors import DeviceError, InputError
 from kanfif_edge.nets.checkpoint import TrainedModel
+from kanfif_edge.runtime.runner import joined
 from kanfif_edge.tasks.base import Arrays
 
 _BATCH_BYTES = 16 << 20
@@ -52,7 +53,7 @@ def record_reference(
             parts.append(
                 [output.cpu().numpy() for output in ((result,) if torch.is_tensor(result) else result)]
             )
-    outputs = dict(trained.task.decode([np.concatenate(each) for each in zip(*parts)], flags))
+    outputs = dict(trained.task.decode(joined(parts), flags))
     for name, output in outputs.items():
         if not np.isfinite(output).all():
             raise InputError(

@@ -10,7 +10,7 @@ from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.bundle.reference import Origin
 from kanfif_edge.errors import DeviceError
 from kanfif_edge.runtime.devices import FP32_DEVICES
-from kanfif_edge.tasks.agreement import Agreement, compare
+from kanfif_edge.tasks.agreement import Agreement, compare, misses
 
 
 class WrongAnswers(DeviceError):
@@ -30,11 +30,10 @@ def check_known_answers(
     feeds, flags = bundle.task.encode(inputs)
     actual = bundle.task.decode(run(feeds), flags)
     agreements = compare(actual, expected, default_tolerance(bundle, device, origin))
-    for name, agreement in agreements.items():
-        if not agreement.passed:
-            raise WrongAnswers(
-                f"The {device} device fails the bundle's known answers: {name} is off by up to "
-                f"{agreement.max:.3g}, over the tolerance of {agreement.tolerance:.3g}. "
-                f"`kanfif-edge parity {bundle.path} --device {device}` shows the errors."
-            )
+    missed = misses(agreements)
+    if missed:
+        raise WrongAnswers(
+            f"The {device} device fails the bundle's known answers: {missed[0]}. "
+            f"`kanfif-edge parity {bundle.path} --device {device}` shows the errors."
+        )
     return agreements

@@ -6,7 +6,6 @@ import logging
 import os
 import weakref
 from concurrent.futures import Future
-from importlib.util import find_spec
 from operator import length_hint
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Iterable, Iterator, Mapping, overload
@@ -139,9 +138,9 @@ def _open(bundle: Bundle, device: str, options: LoadOptions) -> DeviceQueue:
 
 
 def _open_best(bundle: Bundle, options: LoadOptions) -> DeviceQueue:
-    from kanfif_edge.ascend.discovery import find_npu_smi
+    from kanfif_edge.ascend.discovery import may_have_npu
 
-    if not find_npu_smi() and not find_spec("acl"):
+    if not may_have_npu():
         log.info("Device: cpu (no NPU was found).")
         return _open(bundle, "cpu", options)
     try:

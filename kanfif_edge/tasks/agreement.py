@@ -35,3 +35,12 @@ def compare(
             allowed, float(size.max()), float(size.mean()), float(error.mean()), size.max(axis=1)
         )
     return agreements
+
+
+def misses(agreements: Mapping[str, Agreement]) -> list[str]:
+    """A phrase for each output that is past its tolerance."""
+    return [
+        f"{name} is off by up to {agreement.max:.3g}, over the tolerance of {agreement.tolerance:.3g}"
+        for name, agreement in agreements.items()
+        if not agreement.passed
+    ]

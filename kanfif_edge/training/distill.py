@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from kanfif_edge.bundle.manifest import Error
+from kanfif_edge.bundle.manifest import Error, errors_of
 from kanfif_edge.datasets.splits import storms_of
 from kanfif_edge.errors import InputError
 from kanfif_edge.nets.checkpoint import TrainedModel
@@ -67,7 +67,7 @@ def flatten_temporal(trained: TrainedModel, data: Path | None) -> tuple[TrainedM
     inputs = {name: np.concatenate([each[name] for each in measured]) for name in task.inputs}
     actual, expected = (record_reference(model, inputs).outputs for model in (flattened, trained))
     errors = compare(actual, expected, dict.fromkeys(task.outputs, np.inf))
-    return flattened, {name: Error(max=each.max, mean=each.mean) for name, each in errors.items()}
+    return flattened, errors_of(errors)
 
 
 def _divide(items: list[Item]) -> tuple[list[Item], list[Item]]:

@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import onnx
@@ -21,6 +20,7 @@ from kanfif_edge.ascend.atc_errors import DIAGNOSES, AtcError
 from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.bundle.manifest import write_manifest
 from kanfif_edge.errors import CheckError, InputError, SetupError
+from tests.daemons import is_running, wait_for
 from tests.standins.atc import Toolkit, add_om
 from tests.standins.atc_om import read_om
 from tests.support import ROOT, run_cli
@@ -52,20 +52,6 @@ def bundle(cyclone_bundle, tmp_path):
 def amended(bundle, **fields):
     write_manifest(bundle.manifest.model_copy(update=fields), bundle.path / "manifest.json")
     return Bundle(bundle.path)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def has_ended(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().split()[2] == "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return True
 
 
 def test_build_adds_a_hashed_om_and_a_log_without_torch_or_onnx(toolkit, bundle, tmp_path):
@@ -214,7 +200,7 @@ def test_a_hang_times_out(toolkit, bundle):
     toolkit.misbehave("hang")
     with pytest.raises(AtcError, match=r"timed out after 1 s.*--timeout"):
         build_om(bundle, SOC, timeout=1)
-    wait_until(lambda: all(has_ended(call["pid"]) for call in toolkit.calls))
+    wait_for(lambda: not any(is_running(call["pid"]) for call in toolkit.calls))
 
 
 def test_stopping_build_stops_atcs_own_children(toolkit, bundle):
@@ -222,10 +208,10 @@ def test_stopping_build_stops_atcs_own_children(toolkit, bundle):
     command = [sys.executable, "-m", "kanfif_edge", "build", bundle.path, "--soc", SOC]
     with subprocess.Popen(command, env={**os.environ, **toolkit.env}) as build:
         try:
-            wait_until(lambda: toolkit.calls)
+            wait_for(lambda: toolkit.calls)
         finally:
             build.send_signal(signal.SIGTERM)
-    wait_until(lambda: has_ended(toolkit.calls[0]["pid"]))
+    wait_for(lambda: not is_running(toolkit.calls[0]["pid"]))
 
 
 def test_every_explained_code_is_in_the_manual():

@@ -4,12 +4,12 @@ from tests.daemons import Daemon, predicted
 from tests.support import write_storm
 
 
-def _starter(folder_for, request):
+def _starter(tmp_path_factory, request):
     daemons = []
 
     def start(bundle=None, state=None, wait=True, **options):
         bundle = bundle or request.getfixturevalue("cyclone_bundle")
-        daemons.append(Daemon(bundle, state or folder_for() / "state", **options))
+        daemons.append(Daemon(bundle, state or tmp_path_factory.mktemp("daemon") / "state", **options))
         return daemons[-1].wait_until_ready() if wait else daemons[-1]
 
     yield start
@@ -22,13 +22,13 @@ def _starter(folder_for, request):
 @pytest.fixture
 def start_daemon(tmp_path_factory, request):
     """Starts real daemons on free ports, with `Daemon`'s options, and kills them after the test."""
-    yield from _starter(lambda: tmp_path_factory.mktemp("daemon"), request)
+    yield from _starter(tmp_path_factory, request)
 
 
 @pytest.fixture(scope="module")
 def start_module_daemon(tmp_path_factory, request):
     """`start_daemon`, for daemons that a module's tests share."""
-    yield from _starter(lambda: tmp_path_factory.mktemp("daemon"), request)
+    yield from _starter(tmp_path_factory, request)
 
 
 @pytest.fixture(scope="session")

@@ -7,8 +7,8 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -17,9 +17,11 @@ import kanfif_edge
 from kanfif_edge import BundleError, DeviceError
 from kanfif_edge.runtime import worker_process
 from kanfif_edge.runtime.known_answers import WrongAnswers
+from tests.daemons import is_running, wait_for
 from tests.standins.board import Board
 
 KNOWN_CALLS = 8  # the calls that a session's known answers take
+eventually = partial(wait_for, seconds=60)
 
 
 @pytest.fixture
@@ -35,20 +37,6 @@ def bundle(board, cyclone_bundle):
 @pytest.fixture
 def is_right(known):
     return lambda result, index: abs(result["wind_kt"][0] - known.outputs["wind_kt"][index]) < 0.5
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().split()[2] != "Z"
-    except OSError:
-        return False
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def test_auto_takes_the_npu_and_releases_it_in_order(board, bundle, samples, is_right):

@@ -119,14 +119,14 @@ def _gemm(node: ir.Node, emit: Emitter) -> ir.Value:
 
 
 def _layer_norm(node: ir.Node, emit: Emitter) -> ir.Value:
-    x, scale, *bias = node.inputs
+    x, scale, bias = node.inputs  # `make_explicit` has supplied any missing bias
     rank = len(_shape(x))
     axes = list(range(attribute(node, "axis", -1) % rank, rank))
     centred = emit("Sub", x, emit("ReduceMean", x, axes=axes))
     variance = emit("ReduceMean", emit("Mul", centred, centred), axes=axes)
     deviation = emit("Sqrt", emit("Add", variance, attribute(node, "epsilon", 1e-5)))
     scaled = emit("Mul", emit("Div", centred, deviation), scale)
-    return emit("Add", scaled, bias[0]) if bias and bias[0] is not None else scaled
+    return emit("Add", scaled, bias)
 
 
 def _batch_norm(node: ir.Node, emit: Emitter) -> ir.Value | None:

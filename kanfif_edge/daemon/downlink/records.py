@@ -9,6 +9,7 @@ from typing import NamedTuple, Tuple
 
 from kanfif_edge.daemon.journal import Result, Signature
 from kanfif_edge.errors import InputError
+from kanfif_edge.tasks.times import format_time, parse_time
 
 
 class Kind(NamedTuple):
@@ -53,7 +54,7 @@ def kind_of(task: str) -> Kind:
 
 
 def time_of(result: Result) -> datetime:
-    return datetime.fromisoformat(result.key[-1].rstrip("Z"))
+    return parse_time(result.key[-1])
 
 
 def hundredths(result: Result) -> tuple[int, int]:
@@ -95,7 +96,7 @@ def decode_record(sequence: int, content: bytes) -> Record | None:
         return None
     if len(names) != len(kind.key_columns) - 1 or previous >= sequence:
         return None
-    key, outputs = (*names, f"{time.isoformat()}Z"), dict(zip(kind.outputs, values))
+    key, outputs = (*names, format_time(time)), dict(zip(kind.outputs, values))
     context = {name: value / 100 for name, value in zip(("lat", "lon"), position)}
     return Record(
         kind, previous, Result(key, outputs, tuple(flags), model.hex(), device, "", context, sequence)

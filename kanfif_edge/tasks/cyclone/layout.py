@@ -13,5 +13,3 @@ SIDE = 156
 DEGREES_PER_PIXEL = 0.05
 IMAGE_SHAPE = (2 * len(BANDS), SIDE, SIDE)
 WINDOW_CHANNEL = 6  # band 13 now, which the rings read
-
-TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"

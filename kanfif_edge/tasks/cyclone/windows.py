@@ -12,7 +12,7 @@ import numpy as np
 
 from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.base import Arrays, Item, Scan, Skipped, data_files
-from kanfif_edge.tasks.cyclone.layout import STEP, STEPS, TIME_FORMAT
+from kanfif_edge.tasks.cyclone.layout import STEP, STEPS
 from kanfif_edge.tasks.cyclone.observation import (
     SUFFIXES,
     Observation,
@@ -22,6 +22,7 @@ from kanfif_edge.tasks.cyclone.observation import (
 )
 from kanfif_edge.tasks.cyclone.ranges import AUTHORS_FIXED, POSSIBLE, Ranges, read_ranges
 from kanfif_edge.tasks.cyclone.scaling import check_track
+from kanfif_edge.tasks.times import format_time
 
 NEW_STORM_AFTER = timedelta(days=30)  # names recur, years apart
 
@@ -111,7 +112,7 @@ def _series_entries(folder: Path, names: list[str]) -> Iterator[Item | Skipped]:
         elif all(step in tracks for step in history):
             read = partial(_read_window, folder / name, [tracks[step] for step in history])
             flags = (observation.rotation,) if observation.rotation else ()
-            yield Item(name, (observation.storm, f"{time.isoformat()}Z"), read, observation.labels, flags)
+            yield Item(name, (observation.storm, format_time(time)), read, observation.labels, flags)
         else:
             opening = window_times(start + STEP * (STEPS - 1))
             opens_storm = time in opening and all(step in tracks for step in opening)
@@ -142,7 +143,7 @@ def _without_history(path: Path, missing: list[datetime], opens_storm: bool) -> 
             rejected=False,
             sound=True,
         )
-    times = " and ".join(time.strftime(TIME_FORMAT) for time in missing)
+    times = " and ".join(map(format_time, missing))
     return Skipped(
         path.name, f"It lacks its history: no usable observation at {times}. Add what is missing.", sound=True
     )

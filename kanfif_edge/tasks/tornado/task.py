@@ -12,6 +12,7 @@ from pydantic import Field
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.settings import Settings, validate
 from kanfif_edge.tasks.base import Arrays, Flags, Item, Prediction, Scan, Skipped, Task, Tolerance, data_files
+from kanfif_edge.tasks.times import format_time
 from kanfif_edge.tasks.tornado.layout import AZIMUTHS, CHANNELS, GATES, INPUT_SHAPES, MASK, SPANS, Pipeline
 from kanfif_edge.tasks.tornado.netcdf import SUFFIXES, read_frame, read_header
 from kanfif_edge.tasks.tornado.preprocess import preprocess
@@ -87,6 +88,6 @@ def _entry(folder: Path, name: str) -> Item | Skipped:
         header = read_header(folder / name)
     except InputError as error:
         return Skipped(name, str(error))
-    key = (name, header.site, header.time.isoformat(timespec="seconds") + "Z")
+    key = (name, header.site, format_time(header.time))
     labels = {} if header.tornadic is None else {"alert": float(header.tornadic)}
     return Item(name, key, partial(read_frame, folder / name), labels)

@@ -16,9 +16,7 @@ from kanfif_edge.tasks.tensor.task import TensorTask
 from tests.journals import MODEL_HASH, record
 
 DOUBLING = TensorTask({"x": (2,)}, {"output": (2,)})
-HEALTHY = Status(
-    True, [], MODEL_HASH, False, "cpu", "cpu", False, True, 60, 5, 0, 0, 0, 9, 99, None, None, {}
-)
+HEALTHY = Status(True, [], MODEL_HASH, False, "cpu", False, True, 60, 5, 0, 0, 0, 9, 99, None, None, {})
 
 
 class StagedService(Service):

@@ -37,7 +37,8 @@ class RadialBasisFunction(nn.Module):
         self.denominator = denominator or 4 / (centres - 1)
 
     def forward(self, x):
-        return torch.exp(-(((x[..., None] - self.grid) / self.denominator) ** 2))
+        widths_from_centre = (x.unsqueeze(-1) - self.grid) / self.denominator
+        return widths_from_centre.pow(2).neg().exp()
 
 
 class FastKANLayer(nn.Module):

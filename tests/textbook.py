@@ -22,9 +22,10 @@ class Kan(nn.Module):
         column = flat.unsqueeze(-1)
         basis = ((column >= t[:, :-1]) & (column < t[:, 1:])).to(x.dtype)
         for k in range(1, t.shape[1] - self.spline_weight.shape[2]):
-            left = (column - t[:, : -(k + 1)]) / (t[:, k:-1] - t[:, : -(k + 1)])
-            right = (t[:, k + 1 :] - column) / (t[:, k + 1 :] - t[:, 1:-k])
-            basis = left * basis[:, :, :-1] + right * basis[:, :, 1:]
+            count = t.shape[1] - k - 1  # of functions at degree k; the i-th spans knots i to i + k + 1
+            first, second, penultimate, last = (t[:, shift : shift + count] for shift in (0, 1, k, k + 1))
+            rising, falling = (column - first) / (penultimate - first), (last - column) / (last - second)
+            basis = rising * basis[:, :, :-1] + falling * basis[:, :, 1:]
         weight = (self.spline_weight * self.spline_scaler.unsqueeze(-1)).flatten(1)
         y = functional.linear(functional.silu(flat), self.base_weight)
         y = y + functional.linear(basis.flatten(1), weight)

@@ -37,12 +37,12 @@ def outcomes(folder):
 
 
 def test_a_name_is_read_field_by_field():
-    name = "-9.25_-173.4_57.0_-1_967.0_88.0_20.0_nan_2_NOT_NAMED 2_2021041609_rotate_90.npy"
-    labels = {"wind_kt": 88, "rmw_nmi": 20, "category": 2}
+    name = "-12.75_-161.3_42.0_-1_981.0_73.0_35.0_nan_1_NOT_NAMED 2_2024020309_rotate_90.npy"
+    labels = {"wind_kt": 73, "rmw_nmi": 35, "category": 1}
     assert parse_name(name) == (
         "NOT_NAMED 2",
-        datetime(2021, 4, 16, 9),
-        (-9.25, -173.4, 57, -1, 967),
+        datetime(2024, 2, 3, 9),
+        (-12.75, -161.3, 42, -1, 981),
         labels,
         "rotate_90",
     )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from kanfif_edge.errors import BundleError, CheckError, DeviceError, InputError, KanfifError, SetupError
 
 if TYPE_CHECKING:
-    from kanfif_edge.compiler.api import convert
+    from kanfif_edge.conversion import convert
     from kanfif_edge.runtime.model import Model, load
 
 __version__ = "0.1.0"
@@ -29,7 +29,7 @@ __all__ = [
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Resolved on first use, so that `--help` imports no NumPy and a board imports no torch.
-_HOMES = {"convert": "compiler.api", "load": "runtime.model", "Model": "runtime.model"}
+_HOMES = {"convert": "conversion", "load": "runtime.model", "Model": "runtime.model"}
 
 
 def __getattr__(name: str) -> Any:

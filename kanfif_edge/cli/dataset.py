@@ -46,7 +46,7 @@ def build(
     Example: kanfif-edge dataset build --tracks bwp2021.zip --imagery himawari -o data
     """
     from kanfif_edge.datasets.build import build_dataset
-    from kanfif_edge.files.text import printable
+    from kanfif_edge.report.text import printable
 
     built = build_dataset(out, tracks, imagery, within)
     for problem in built.problems:
@@ -83,18 +83,10 @@ def synth(
 
     Example: kanfif-edge dataset synth -o data
     """
-    if task == "cyclone":
-        from kanfif_edge.datasets.synth import synthesize
+    from kanfif_edge.families import options_for, part_of
 
-        written = synthesize(out, tracks or (), count, steps, seed)
-    elif task != "tornado":
-        raise InputError(f"--task is {task!r}. Choose cyclone or tornado.")
-    elif tracks or steps is not None:
-        raise InputError("--tracks and --steps are for cyclones. Leave them out with --task tornado.")
-    else:
-        from kanfif_edge.datasets import tornado
-
-        written = tornado.synthesize(out, count, seed)
+    draw = part_of(task, "synth")
+    written = draw(out, count=count, seed=seed, **options_for(draw, task, tracks=tracks or None, steps=steps))
     log.info("Wrote synthetic samples to %s: %s.", out, _counted(written))
 
 
@@ -107,7 +99,7 @@ def check(
 
     Example: kanfif-edge dataset check data
     """
-    from kanfif_edge.datasets.checking import check_dataset
+    from kanfif_edge.datasets.kinds import check_dataset
 
     findings = check_dataset(data)
     show(findings, as_json)

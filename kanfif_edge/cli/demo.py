@@ -26,7 +26,7 @@ def command(
 
     with TemporaryDirectory(prefix="kanfif-demo-") as scratch:
         os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", scratch)  # torch makes it, even to leave it empty
-        from kanfif_edge.training.demo import run_demo
+        from kanfif_edge.demo import run_demo
 
         typer.echo(run_demo(out or Path(scratch, "demo")).as_text())
     if out is None:

@@ -9,7 +9,7 @@ import typer
 from kanfif_edge.cli.options import BUNDLE, JSON
 
 if TYPE_CHECKING:
-    from kanfif_edge.evaluation.findings import Findings
+    from kanfif_edge.report.findings import Findings
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +32,9 @@ def command(
         metavar="DIR",
         help="Storms to fit the track-only baseline on; by default DATA's training split.",
     ),
+    bulletin_delay: Optional[float] = typer.Option(
+        None, metavar="HOURS", help="For the on-board model: also score it with bulletins that are this late."
+    ),
     report: Path = typer.Option(
         Path("eval-report.html"), "-o", "--report", metavar="FILE", help="The HTML report to write."
     ),
@@ -50,7 +53,7 @@ def command(
     if not no_report:
         check_page_path(report)
     devices = [name.strip() for names in device or ["auto"] for name in names.split(",")]
-    findings = evaluate([bundle, *(against or [])], data, devices, train)
+    findings = evaluate([bundle, *(against or [])], data, devices, train, bulletin_delay=bulletin_delay)
     show(findings, as_json)
     if not no_report:
         write_page(findings, report)
@@ -60,7 +63,7 @@ def command(
 
 def show(findings: Findings, as_json: bool) -> None:
     from kanfif_edge.cli.output import results_stream
-    from kanfif_edge.files.text import printable
+    from kanfif_edge.report.text import printable
 
     for problem in findings.problems:
         log.warning("%s", printable(problem))

@@ -29,6 +29,9 @@ def command(
     threads: Optional[int] = typer.Option(
         None, metavar="N", help=f"Threads at work. By default one a core, up to {_MOST_DEFAULT_THREADS}."
     ),
+    bulletins: Optional[Path] = typer.Option(
+        None, metavar="FILE", help="For the on-board model: an ATCF a-deck or b-deck, TCVitals or a CSV."
+    ),
     runtime: Optional[str] = RUNTIME,
     timeout: float = TIMEOUT,
 ) -> None:
@@ -40,11 +43,12 @@ def command(
     """
     from kanfif_edge.bundle.folder import Bundle
     from kanfif_edge.cli.output import results_stream
+    from kanfif_edge.families import options_for
     from kanfif_edge.runtime.folders import FolderRun
     from kanfif_edge.runtime.model import load
 
     opened = Bundle(bundle)
-    scan = opened.task.scan(data)
+    scan = opened.task.scan(data, **options_for(opened.task.scan, opened.task.name, bulletins=bulletins))
     if out:
         _protect_inputs(
             out, [data, bundle / "manifest.json", *(bundle / name for name in opened.manifest.files)]
@@ -69,11 +73,13 @@ def command(
 
 
 def _write(run: FolderRun, task: Task, stream: TextIO) -> None:
-    from kanfif_edge.files.results_csv import ResultsCsv
+    from kanfif_edge.report.results_csv import ResultsCsv
 
     table = None  # no header without a row
     for item, prediction in run:
-        table = table or ResultsCsv(stream, task.key_columns, task.outputs)
+        table = table or ResultsCsv(
+            stream, task.key_columns, {name: values.shape[1:] for name, values in prediction.items()}
+        )
         table.write_prediction(item.key, prediction, item.flags)
 
 

@@ -29,7 +29,7 @@ def command(
 
     Example: kanfif-edge sweep tornado-cnn tornado-cnn-kan --optimizers adam,lion --data tornet -o sweep
     """
-    from kanfif_edge.evaluation.findings import Findings, synthetic_notes
+    from kanfif_edge.report.findings import Findings, synthetic_notes
     from kanfif_edge.training.tornado.sweep import sweep
 
     chosen = [listed.replace(",", " ").split() for listed in (optimizers, pipelines)]

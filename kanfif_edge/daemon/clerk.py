@@ -25,7 +25,7 @@ from kanfif_edge.daemon.vitals import Vitals
 from kanfif_edge.daemon.worker import Worker
 from kanfif_edge.errors import DeviceError, InputError, KanfifError
 from kanfif_edge.extras import explain_missing_extra
-from kanfif_edge.files.text import printable
+from kanfif_edge.report.text import printable
 
 _LARGEST_COMMIT = 10 << 20  # bytes; a group ends early beyond this, to bound the memory
 _OPENINGS_KEPT = 16  # whatever their age, so that a step of the clock cannot cost a current storm its images

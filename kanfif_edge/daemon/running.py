@@ -14,17 +14,16 @@ from kanfif_edge.daemon.arrivals import Arrivals
 from kanfif_edge.daemon.clerk import Clerk
 from kanfif_edge.daemon.engine import Engine
 from kanfif_edge.daemon.inbox import Inbox
-from kanfif_edge.daemon.intake import Intake
 from kanfif_edge.daemon.journal import Journal, JournalError
 from kanfif_edge.daemon.recorder import Recorder
 from kanfif_edge.daemon.service import Answer, Service
 from kanfif_edge.daemon.status import Status
 from kanfif_edge.daemon.storage import Storage
-from kanfif_edge.daemon.storms import StormIntake
 from kanfif_edge.daemon.supervisor import Supervisor
 from kanfif_edge.daemon.vitals import Vitals
 from kanfif_edge.daemon.worker import Worker
 from kanfif_edge.errors import DeviceError
+from kanfif_edge.families import part_of
 
 _LINGER_SECONDS = 0.005  # how long the event loop may wait for the worker, to spare two thread switches
 
@@ -38,9 +37,7 @@ class Daemon(Service):
         self._engine, self._recorder, self._vitals = engine, recorder, vitals
         self._storage = Storage(state, self.config.storage, recorder, vitals)
         self._supervisor = Supervisor(engine, recorder, self._storage, vitals, watchdog)
-        intake = (StormIntake if self.task.name == "cyclone" else Intake)(
-            self.task, recorder, self.config.inbox
-        )
+        intake = part_of(self.task.name, "intake")(self.task, recorder, self.config.inbox)
         self._clerk = Clerk(intake, engine, recorder, self._storage, vitals)
         self._inbox = Inbox(Arrivals(inbox), self._clerk, self._storage, vitals, self._check_for_eviction)
         self._threads = [

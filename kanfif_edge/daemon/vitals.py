@@ -8,7 +8,7 @@ import select
 import threading
 
 from kanfif_edge.daemon.status import COUNTERS
-from kanfif_edge.files.text import printable
+from kanfif_edge.report.text import printable
 
 _log = logging.getLogger(__name__)
 

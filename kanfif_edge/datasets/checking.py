@@ -1,4 +1,4 @@
-"""`dataset check`: counts, gaps, ranges, bad files, and storms that leak between splits."""
+"""Checks a cyclone dataset: counts, gaps, ranges, bad files, and storms that leak between splits."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -8,11 +8,8 @@ from typing import Any
 
 from kanfif_edge.datasets.inventory import Sample, take_inventory
 from kanfif_edge.datasets.splits import SPLITS, TARGETS, assign_splits, split_folders
-from kanfif_edge.errors import InputError
-from kanfif_edge.evaluation.findings import Findings, Table
-from kanfif_edge.tasks.base import data_files
+from kanfif_edge.report.findings import Findings, Table
 from kanfif_edge.tasks.cyclone.layout import BANDS, STEP, TRACK_FEATURES
-from kanfif_edge.tasks.cyclone.observation import SUFFIXES
 from kanfif_edge.tasks.cyclone.windows import window_times
 from kanfif_edge.tasks.description import Description, read_description
 from kanfif_edge.tasks.times import format_time
@@ -22,22 +19,8 @@ _COUNTS = ("samples", "rotated", "windows", "storms", "years")
 _LISTED_GAPS = 20
 
 
-def check_dataset(folder: Path) -> Findings:
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder. Name a dataset, or a folder of samples.")
+def check_cyclones(folder: Path) -> Findings:
     description = read_description(folder)
-    if description.task == "tornado" if description else _holds_radar(folder):
-        from kanfif_edge.datasets.tornado import check
-
-        return check(folder)
-    return _check_cyclones(folder, description)
-
-
-def _holds_radar(folder: Path) -> bool:
-    return not any(name.lower().endswith(SUFFIXES) for name in data_files(folder, (*SUFFIXES, ".nc")))
-
-
-def _check_cyclones(folder: Path, description: Description | None) -> Findings:
     folders = split_folders(folder) or {"all": folder}
     samples, faults = take_inventory(folders, description.kelvin if description else None)
     splits = {split: _figures([each for each in samples if each.split == split]) for split in folders}

@@ -24,20 +24,20 @@ _GENERATED_STEPS = 16
 
 
 def synthesize(
-    out: Path, tracks: Sequence[Path] = (), storms: int | None = None, steps: int | None = None, seed: int = 0
+    out: Path, tracks: Sequence[Path] = (), count: int | None = None, steps: int | None = None, seed: int = 0
 ) -> Counter[str]:
-    """Writes at most `steps` samples of each of at most `storms` storms; returns each split's count.
+    """Writes at most `steps` samples of each of at most `count` storms; returns each split's count.
 
     By default that is all of `tracks` or, without any, 16 samples of each of 24 generated storms.
     """
-    if (storms is not None and storms < 1) or (steps is not None and steps < STEPS) or seed < 0:
+    if (count is not None and count < 1) or (steps is not None and steps < STEPS) or seed < 0:
         raise InputError(f"Ask for 1 storm or more, {STEPS} steps or more, and a seed of 0 or more.")
     with new_dataset(out, cyclone_description(SYNTHETIC_KELVIN, synthetic=True)) as draft:
-        known = read_storms(tracks) if tracks else generate_storms(storms or _GENERATED_STORMS, seed)
+        known = read_storms(tracks) if tracks else generate_storms(count or _GENERATED_STORMS, seed)
         steps = steps if tracks else steps or _GENERATED_STEPS
         lives = [track.observations for track in usable(tracks_of(known))]
-        if storms and storms < len(lives):
-            lives = [lives[index] for index in np.linspace(0, len(lives) - 1, storms).round().astype(int)]
+        if count and count < len(lives):
+            lives = [lives[index] for index in np.linspace(0, len(lives) - 1, count).round().astype(int)]
         lives = [_stretch(life, steps or len(life), seed) for life in lives]
         counts: Counter[str] = Counter()
         for life, split in zip(tqdm(lives, unit="storm", disable=None, leave=False), splits_of(lives)):

@@ -1,33 +1,30 @@
-"""Chooses the evaluation for a bundle's task."""
+"""Runs the evaluation of a bundle's family."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from kanfif_edge.errors import InputError
 from kanfif_edge.evaluation.contenders import open_contenders
-from kanfif_edge.evaluation.findings import Findings
+from kanfif_edge.families import options_for, part_of
+from kanfif_edge.report.findings import Findings
 from kanfif_edge.tasks.description import read_description
 
 
 def evaluate(
-    bundles: Sequence[Path], data: Path, devices: Sequence[str] = ("auto",), train: Path | None = None
+    bundles: Sequence[Path],
+    data: Path,
+    devices: Sequence[str] = ("auto",),
+    train: Path | None = None,
+    **options: Any,
 ) -> Findings:
-    """Scores every bundle on every device. `train` is where to fit the cyclone task's baseline."""
+    """Scores every bundle on every device. `train` and `options` are those of `kanfif-edge eval`."""
     description = read_description(data)
     with open_contenders(bundles, devices) as contenders:
         task = contenders[0].model.task.name
-        if task not in ("cyclone", "tornado"):
-            raise InputError("eval scores cyclone and tornado bundles. Check this one with `parity`.")
+        score = part_of(task, "evaluation")
         if description and description.task != task:
             raise InputError(
                 f"{data} is a {description.task} dataset. Give one for the bundle's task, {task}."
             )
-        if task == "cyclone":
-            from kanfif_edge.evaluation.cyclone.report import evaluate_cyclones
-
-            return evaluate_cyclones(contenders, data, train)
-        if train:
-            raise InputError("--train is for the cyclone task's baseline. Leave it out.")
-        from kanfif_edge.evaluation import tornado
-
-        return tornado.evaluate(contenders, data)
+        return score(contenders, data, **options_for(score, task, train=train, **options))

@@ -8,9 +8,9 @@ import jinja2
 import matplotlib
 
 from kanfif_edge.errors import InputError
-from kanfif_edge.evaluation.findings import Chart, Findings
 from kanfif_edge.files.atomic import atomic_file
-from kanfif_edge.files.text import printable
+from kanfif_edge.report.findings import Chart, Findings
+from kanfif_edge.report.text import printable
 
 _SIGNATURE = '<!doctype html>\n<meta name="generator" content="kanfif-edge">'
 _STYLE = {

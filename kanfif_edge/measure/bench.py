@@ -9,10 +9,10 @@ from typing import Any, Callable
 
 import numpy as np
 
-from kanfif_edge.files.text import aligned
 from kanfif_edge.measure.latency import LEAST_RUNS, describe_noise, summarise
 from kanfif_edge.measure.subject import describe_subject, finite_or_none, proc_field, subject_lines
 from kanfif_edge.measure.timing import Timer
+from kanfif_edge.report.text import aligned
 from kanfif_edge.runtime.model import Model
 
 FORMAT_VERSION = 1

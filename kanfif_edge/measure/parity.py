@@ -9,8 +9,8 @@ import numpy as np
 
 from kanfif_edge.bundle.reference import Reference
 from kanfif_edge.errors import InputError
-from kanfif_edge.files.text import aligned
 from kanfif_edge.measure.subject import describe_subject, finite_or_none, subject_lines
+from kanfif_edge.report.text import aligned
 from kanfif_edge.runtime.known_answers import default_tolerance
 from kanfif_edge.runtime.model import Model
 from kanfif_edge.tasks.agreement import Agreement, compare

@@ -12,7 +12,7 @@ import numpy as np
 
 from kanfif_edge.bundle.reference import MAX_REFERENCE_BYTES
 from kanfif_edge.files.arrays import read_npy
-from kanfif_edge.files.results_csv import ResultsCsv
+from kanfif_edge.report.results_csv import ResultsCsv
 from kanfif_edge.runtime.known_answers import default_tolerance
 from kanfif_edge.runtime.model import Model
 from kanfif_edge.tasks.agreement import compare

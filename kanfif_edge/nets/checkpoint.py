@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from kanfif_edge.errors import InputError
+from kanfif_edge.families import part_of
 from kanfif_edge.files.atomic import atomic_file
 from kanfif_edge.files.hashes import file_sha256
 from kanfif_edge.files.settings import Versioned, validate
@@ -66,9 +67,7 @@ def load_trained(path: Path, ranges: Ranges | None = None, prefix: str | None = 
     elif ranges is not None:
         raise InputError(f"{path} is not a KAN-FIF, so scaling ranges do not apply. Leave them out.")
     elif prefix is None and record and task:
-        from kanfif_edge.nets.tornado import build_tornado_net
-
-        module = build_tornado_net(record.network, task)
+        module = part_of(task.name, "network")(record.network, task)
         load_exactly(module, state, path)
     else:
         from kanfif_edge.nets.libraries.stacks import restore_stack

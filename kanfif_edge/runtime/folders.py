@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Callable, Iterator
 
 from kanfif_edge.errors import InputError, KanfifError
-from kanfif_edge.files.text import printable
+from kanfif_edge.report.text import printable
 from kanfif_edge.runtime.model import Model
 from kanfif_edge.tasks.base import Arrays, Item, Prediction, Scan
 
@@ -39,7 +39,7 @@ class FolderRun:
             if isinstance(outcome, Prediction):
                 failures.clear()
                 self.predicted += 1
-                yield item, outcome
+                yield item, self._scan.follow(item, outcome)
             elif isinstance(outcome, KanfifError):
                 self._reject(item.source, outcome)
                 if not isinstance(outcome, InputError):

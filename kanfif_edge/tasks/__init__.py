@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, Dict
 
 from kanfif_edge.errors import BundleError
+from kanfif_edge.families import FAMILIES, part_of
 from kanfif_edge.files.settings import Settings
 
 if TYPE_CHECKING:
     from kanfif_edge.tasks.base import Task
-
-_CLASSES = {"cyclone": "CycloneTask", "tornado": "TornadoTask", "tensor": "TensorTask"}
 
 
 class TaskRecord(Settings):
@@ -21,7 +19,6 @@ class TaskRecord(Settings):
     settings: Dict[str, Any]
 
     def restore(self) -> Task:
-        if self.name not in _CLASSES:
+        if self.name not in FAMILIES:
             raise BundleError(f"This release does not know the task {self.name!r}. Upgrade kanfif-edge.")
-        task_class = getattr(import_module(f"{__name__}.{self.name}.task"), _CLASSES[self.name])
-        return task_class.from_settings(self.settings)
+        return part_of(self.name, "task").from_settings(self.settings)

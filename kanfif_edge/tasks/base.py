@@ -62,6 +62,8 @@ class Scan(NamedTuple):
 
     total: int
     entries: Iterator[Union[Item, Skipped]]
+    # Called once for each item that was predicted, in order, where a result draws on earlier ones.
+    follow: Callable[[Item, Prediction], Prediction] = lambda item, prediction: prediction
 
 
 class Task(ABC):

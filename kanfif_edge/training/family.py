@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
 
+from kanfif_edge.families import part_of
 from kanfif_edge.nets.checkpoint import Record
 from kanfif_edge.tasks.base import Skipped
 from kanfif_edge.training.recipe import Recipe
@@ -61,6 +61,4 @@ class Family(ABC):
 
 
 def open_family(recipe: Recipe, data: Path) -> Family:
-    """Task `cyclone` is `training.cyclone.CycloneFamily`, and so on."""
-    module = import_module(f"{__package__}.{recipe.task}")
-    return getattr(module, f"{recipe.task.title()}Family")(recipe, data)
+    return part_of(recipe.task, "training")(recipe, data)

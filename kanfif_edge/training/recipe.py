@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from kanfif_edge.errors import InputError
+from kanfif_edge.families import having
 from kanfif_edge.files.settings import Settings, Versioned, read_toml, validate
 from kanfif_edge.files.shipped import RECIPES
 
@@ -37,11 +38,18 @@ class Training(Settings):
 class Recipe(Versioned):
     """`network`, `data` and `loss` belong to the task's family, which validates them."""
 
-    task: Literal["cyclone", "tornado"]
+    task: str
     network: dict[str, Any] = {}
     data: dict[str, Any] = {}
     loss: dict[str, Any] = {}
     training: Training = Training()
+
+    @field_validator("task")
+    @classmethod
+    def _can_be_trained(cls, task: str) -> str:
+        if task not in having("training"):
+            raise ValueError(f"{task!r} is not one of {', '.join(having('training'))}")
+        return task
 
     def with_training(self, **changes: Any) -> "Recipe":
         """A copy with those `training` settings that are not None replaced."""

@@ -5,7 +5,7 @@ from datetime import datetime
 import numpy as np
 import pytest
 
-from kanfif_edge.datasets.checking import check_dataset
+from kanfif_edge.datasets.kinds import check_dataset
 from tests.support import run_cli, write_storm
 
 

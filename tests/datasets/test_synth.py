@@ -26,7 +26,7 @@ def test_the_default_is_a_sound_marked_dataset(tmp_path):
 
 def test_the_seed_decides_everything(tmp_path):
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
-        synthesize(tmp_path / name, storms=3, steps=3, seed=seed)
+        synthesize(tmp_path / name, count=3, steps=3, seed=seed)
     assert contents(tmp_path / "a") == contents(tmp_path / "b") != contents(tmp_path / "c")
 
 

@@ -23,7 +23,7 @@ LIMITS = [(180, 320), (180, 270), (180, 310), (170, 300)]
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("eval") / "data"
-    synthesize(folder, storms=16, steps=4)
+    synthesize(folder, count=16, steps=4)
     return folder
 
 

@@ -10,7 +10,7 @@ from tests.models import SMALL
 def storms(tmp_path_factory):
     """15 training windows, 3 for validation and 3 for test."""
     folder = tmp_path_factory.mktemp("training") / "storms"
-    synthesize(folder, storms=7, steps=5)
+    synthesize(folder, count=7, steps=5)
     return folder
 
 

@@ -132,7 +132,7 @@ def test_another_runs_files_are_never_touched(small_run, small_recipe, storms, t
     before = contents(folder)
     with pytest.raises(InputError, match=r"training\.optimizer was adam, and is now sgd"):
         train(small_recipe.with_training(optimizer="sgd"), storms, folder)
-    synthesize(tmp_path / "other", storms=7, steps=5, seed=1)
+    synthesize(tmp_path / "other", count=7, steps=5, seed=1)
     with pytest.raises(InputError, match="other data"):
         train(small_recipe, tmp_path / "other", folder)
     assert contents(folder) == before

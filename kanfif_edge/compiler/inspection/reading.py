@@ -8,7 +8,7 @@ import onnx_ir as ir
 from kanfif_edge.compiler.inspection.shapes import SMALL
 from kanfif_edge.compiler.tensors import operands
 from kanfif_edge.errors import InputError
-from kanfif_edge.evaluation.findings import printable
+from kanfif_edge.report.text import printable
 
 _LARGEST_FILE = onnx.checker.MAXIMUM_PROTOBUF
 

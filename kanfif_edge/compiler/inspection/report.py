@@ -18,7 +18,7 @@ from kanfif_edge.compiler.inspection.reading import read_onnx
 from kanfif_edge.compiler.inspection.shapes import assume_batch_of_one, infer_shapes
 from kanfif_edge.compiler.lint import OUTCOMES, Finding, lint_nodes, lint_signature
 from kanfif_edge.errors import KanfifError
-from kanfif_edge.evaluation.findings import Findings, Table
+from kanfif_edge.report.findings import Findings, Table
 
 _ENGINES = {"ai_core": "AI Core", "ai_cpu": "AI CPU", "host_cpu": "host CPU"}
 

@@ -9,7 +9,7 @@ from typing import Any, Iterable, Mapping, Sequence, TextIO
 from kanfif_edge.daemon.downlink.atcf import fixes, parse_storm_ids
 from kanfif_edge.daemon.journal import Result, Signature
 from kanfif_edge.errors import InputError
-from kanfif_edge.files.results_csv import ResultsCsv
+from kanfif_edge.report.results_csv import ResultsCsv
 
 _PROVENANCE = ("model_hash", "device", "sequence")
 

@@ -16,7 +16,7 @@ from kanfif_edge.daemon.http.storms import recent_storms
 from kanfif_edge.daemon.journal import JournalError
 from kanfif_edge.daemon.service import Service
 from kanfif_edge.daemon.status import COUNTERS, Status
-from kanfif_edge.files.text import printable
+from kanfif_edge.report.text import printable
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

@@ -16,7 +16,7 @@ from kanfif_edge.daemon.http import chart
 from kanfif_edge.daemon.http.storms import MAX_RESULTS, MAX_STORMS, recent_storms
 from kanfif_edge.daemon.journal import Journal, JournalError, Result
 from kanfif_edge.daemon.status import COUNTERS, Status
-from kanfif_edge.files.text import printable
+from kanfif_edge.report.text import printable
 
 HEADERS = {
     "Content-Type": "text/html; charset=utf-8",

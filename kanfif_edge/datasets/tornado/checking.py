@@ -7,7 +7,7 @@ from tqdm import tqdm
 
 from kanfif_edge.datasets.tornado.folder import Sample, labels_of, list_files
 from kanfif_edge.errors import InputError
-from kanfif_edge.evaluation.findings import Findings, Table
+from kanfif_edge.report.findings import Findings, Table
 from kanfif_edge.tasks.tornado.netcdf import read_frame
 from kanfif_edge.tasks.tornado.task import TornadoTask
 

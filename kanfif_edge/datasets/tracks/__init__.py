@@ -18,7 +18,7 @@ from kanfif_edge.datasets.storms import Fix, Storm
 from kanfif_edge.datasets.tracks.atcf import is_deck_line, parse_deck
 from kanfif_edge.datasets.tracks.ibtracs import is_header, parse_ibtracs
 from kanfif_edge.errors import InputError
-from kanfif_edge.files.text import printable
+from kanfif_edge.report.text import printable
 from kanfif_edge.tasks.base import data_files
 
 log = logging.getLogger(__name__)

@@ -12,8 +12,8 @@ from kanfif_edge.bundle.curves import Curve
 from kanfif_edge.datasets.splits import time_of
 from kanfif_edge.evaluation.cyclone.cases import Cases
 from kanfif_edge.evaluation.cyclone.tables import BASELINE, TITLES
-from kanfif_edge.evaluation.findings import Chart
-from kanfif_edge.files.text import printable
+from kanfif_edge.report.findings import Chart
+from kanfif_edge.report.text import printable
 from kanfif_edge.tasks.cyclone.layout import DEGREES_PER_PIXEL, SIDE, STEP, WINDOW_CHANNEL
 
 Predictions = Mapping[str, np.ndarray]  # by label, with the baseline last

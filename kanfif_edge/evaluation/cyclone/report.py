@@ -16,7 +16,7 @@ from kanfif_edge.evaluation.cyclone.baseline import track_baseline
 from kanfif_edge.evaluation.cyclone.cases import Cases, answers_of, kelvin_of, read_cases
 from kanfif_edge.evaluation.cyclone.scores import Scorer, summarize
 from kanfif_edge.evaluation.cyclone.tables import BASELINE, tables_of
-from kanfif_edge.evaluation.findings import Chart, Findings, synthetic_notes
+from kanfif_edge.report.findings import Chart, Findings, synthetic_notes
 from kanfif_edge.tasks.description import read_description, split_named
 
 _FEWEST_FOR_INTERVALS = 10  # storms

@@ -5,7 +5,7 @@ from typing import Any
 
 from kanfif_edge.datasets.splits import TARGETS
 from kanfif_edge.evaluation.cyclone.scores import METRICS
-from kanfif_edge.evaluation.findings import Table
+from kanfif_edge.report.findings import Table
 
 BASELINE = "track-only baseline"
 TITLES = dict(zip(TARGETS, ("Wind, kt", "RMW, nmi")))

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.metrics import roc_curve
 
-from kanfif_edge.evaluation.findings import Chart
 from kanfif_edge.evaluation.tornado.scores import Scores
+from kanfif_edge.report.findings import Chart
 
 _MOST_POINTS = 500
 

@@ -10,9 +10,9 @@ import numpy as np
 from kanfif_edge.datasets.tornado.folder import list_files
 from kanfif_edge.errors import InputError
 from kanfif_edge.evaluation.contenders import Contender
-from kanfif_edge.evaluation.findings import Findings, Table, synthetic_notes
 from kanfif_edge.evaluation.tornado.curves import Curves, draw_curves, trace_curves
 from kanfif_edge.evaluation.tornado.scores import Scores, formatted, score
+from kanfif_edge.report.findings import Findings, Table, synthetic_notes
 from kanfif_edge.tasks.base import Arrays, Item
 from kanfif_edge.tasks.description import split_named
 from kanfif_edge.tasks.tornado.netcdf import UNLABELLED

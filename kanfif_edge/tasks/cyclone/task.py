@@ -80,6 +80,6 @@ class CycloneTask(Task):
         return {"track": track.astype(np.float32), "image": image}
 
     def scan(self, path: Path) -> Scan:
-        total, entries = scan_windows(path)
+        total, entries, _ = scan_windows(path)
         rescaled = rescaler(path.parent if path.is_file() else path, self.ranges.kelvin)
         return Scan(total, (rescaled(entry) if isinstance(entry, Item) else entry for entry in entries))

@@ -4,10 +4,10 @@ import csv
 from pathlib import Path
 from typing import Any
 
-from kanfif_edge.evaluation.findings import Table
 from kanfif_edge.evaluation.tornado.scores import Scores, formatted
 from kanfif_edge.files.atomic import atomic_file
 from kanfif_edge.files.settings import Settings, Versioned
+from kanfif_edge.report.findings import Table
 from kanfif_edge.tasks.tornado.layout import Pipeline
 
 RESULTS = "sweep.json"

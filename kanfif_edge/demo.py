@@ -9,7 +9,7 @@ import kanfif_edge
 from kanfif_edge.datasets.output import require_unused
 from kanfif_edge.datasets.splits import TARGETS, labelled_windows
 from kanfif_edge.datasets.synth import synthesize
-from kanfif_edge.evaluation.findings import Findings, Table, synthetic_notes
+from kanfif_edge.report.findings import Findings, Table, synthetic_notes
 from kanfif_edge.training.loop import train
 from kanfif_edge.training.recipe import read_recipe
 
@@ -26,7 +26,7 @@ def run_demo(folder: Path) -> Findings:
     require_unused(folder)
     data, bundle = folder / "data", folder / "bundle"
     log.info("1/4 Drawing %d synthetic storms.", _STORMS)
-    synthesize(data, storms=_STORMS, steps=_STEPS)
+    synthesize(data, count=_STORMS, steps=_STEPS)
     log.info("2/4 Training kanfif-s.")
     outcome = train(read_recipe("kanfif-s").with_training(**_TRAINING), data, folder / "run", "cpu")
     log.info("3/4 Converting it, and checking both graphs against the checkpoint.")

@@ -1,10 +1,11 @@
 """What `eval` and `dataset check` found, and its plain-text form."""
 
-import json
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from __future__ import annotations
 
-from kanfif_edge.files.text import aligned, printable
+import json
+from typing import TYPE_CHECKING, Any, Callable, Dict, Iterable, NamedTuple, Sequence
+
+from kanfif_edge.report.text import aligned, printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,14 +25,14 @@ class Table(NamedTuple):
 class Chart(NamedTuple):
     title: str
     caption: str
-    figure: "Figure"
+    figure: Figure
 
 
 class Findings(NamedTuple):
     title: str
     notes: Sequence[str]  # sentences shown above the tables
     tables: Sequence[Table]
-    summary: dict[str, Any]  # what --json prints; None stands for an undefined number
+    summary: Dict[str, Any]  # what --json prints; None stands for an undefined number
     problems: Sequence[str] = ()  # rejected files and failed checks, which make the exit status 1
     charts: Callable[[], Iterable[Chart]] = tuple  # called only if a page is written
 

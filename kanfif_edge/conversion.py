@@ -16,6 +16,7 @@ from kanfif_edge.compiler.compile import compile_bundle
 from kanfif_edge.compiler.options import Options
 from kanfif_edge.errors import CheckError, InputError, KanfifError
 from kanfif_edge.files.settings import validate
+from kanfif_edge.files.shipped import checkpoint_named
 from kanfif_edge.nets.checkpoint import load_trained
 from kanfif_edge.nets.libraries.modules import adopt_module
 from kanfif_edge.tasks.cyclone.task import CycloneTask
@@ -68,7 +69,7 @@ def convert(
             raise InputError("ranges, ranges_from and prefix apply to checkpoint files. Leave them out.")
         trained = adopt_module(source, example_inputs)
     else:
-        trained = load_trained(Path(source), chosen_ranges(ranges, ranges_from), prefix)
+        trained = load_trained(checkpoint_named(source), chosen_ranges(ranges, ranges_from), prefix)
     is_cyclone = isinstance(trained.task, CycloneTask)
     if not is_cyclone and (temporal, pooling) != ("unroll", "matmul"):
         raise InputError("--temporal and --pooling apply only to KAN-FIF. Leave them out.")

@@ -7,7 +7,7 @@ from typing import Any, Iterable, Mapping, Sequence, TextIO
 
 import numpy as np
 
-from kanfif_edge.files.text import printable
+from kanfif_edge.report.text import printable
 from kanfif_edge.tasks.base import Prediction, Shape
 
 _FORMULA_STARTS = ("=", "+", "-", "@")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from kanfif_edge import InputError
-from kanfif_edge.training.demo import run_demo
+from kanfif_edge.demo import run_demo
 from tests.support import run_cli
 
 

@@ -1,0 +1,67 @@
+"""The table of model families. Generic code finds a family's parts here, and never by its name."""
+
+from __future__ import annotations
+
+import inspect
+from importlib import import_module
+from typing import Any, NamedTuple, Tuple
+
+from kanfif_edge.errors import InputError
+
+
+class Family(NamedTuple):
+    """Each part is `module:name`, imported on first use, so that a board imports only what it runs."""
+
+    task: str  # a `tasks.base.Task`
+    network: str = ""  # (configuration, task) -> the module that its checkpoints fill
+    training: str = ""  # a `training.family.Family`
+    evaluation: str = ""  # (contenders, data, **options) -> Findings
+    check: str = ""  # (folder) -> Findings, for `dataset check`
+    samples: Tuple[str, ...] = ()  # the suffixes by which a folder with no dataset.json is known
+    synth: str = ""  # (out, count, seed, **options) -> samples by split, for `dataset synth`
+    intake: str = "daemon.intake:Intake"  # what a file in the daemon's inbox contributes
+
+
+FAMILIES = {
+    "cyclone": Family(
+        task="tasks.cyclone.task:CycloneTask",
+        training="training.cyclone:CycloneFamily",
+        evaluation="evaluation.cyclone.report:evaluate_cyclones",
+        check="datasets.checking:check_cyclones",
+        samples=(".npy", ".npz"),
+        synth="datasets.synth:synthesize",
+        intake="daemon.storms:StormIntake",
+    ),
+    "tornado": Family(
+        task="tasks.tornado.task:TornadoTask",
+        network="nets.tornado.network:build_tornado_net",
+        training="training.tornado.family:TornadoFamily",
+        evaluation="evaluation.tornado.report:evaluate",
+        check="datasets.tornado.checking:check",
+        samples=(".nc",),
+        synth="datasets.tornado.synth:synthesize",
+    ),
+    "tensor": Family(task="tasks.tensor.task:TensorTask"),
+}
+
+
+def having(part: str) -> list[str]:
+    return [name for name, family in FAMILIES.items() if getattr(family, part)]
+
+
+def part_of(family: str, part: str) -> Any:
+    if family not in having(part):
+        raise InputError(
+            f"This release has no {part} for the task {family!r}, only for {', '.join(having(part))}. "
+            "Choose one of those, or upgrade kanfif-edge."
+        )
+    module, name = getattr(FAMILIES[family], part).split(":")
+    return getattr(import_module(f"kanfif_edge.{module}"), name)
+
+
+def options_for(function: Any, family: str, **options: Any) -> dict[str, Any]:
+    """The command-line options that were given. Refuses any that this family's `function` does not take."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in sorted(given.keys() - inspect.signature(function).parameters.keys()):
+        raise InputError(f"--{name.replace('_', '-')} does not apply to the {family} task. Leave it out.")
+    return given

@@ -1,0 +1,1 @@
+"""Findings, CSV and printable text, which many layers write."""

@@ -6,6 +6,8 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
+DECLINED = "declined"  # a node's `meta` has this key, and the reason, if a rule left it as it stands
+
 
 class Emitter:
     """Adds nodes just before `node`, or just after it, named after it."""

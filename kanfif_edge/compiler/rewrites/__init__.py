@@ -15,21 +15,22 @@ from kanfif_edge.nets.kan.rbf import RbfLayer
 from kanfif_edge.nets.kan.spline import SplineLayer
 from kanfif_edge.nets.kanfif.network import KanFif
 
+# By exact type: a subclass may compute something else.
+REWRITES: dict[type, Callable[[Any, Target], nn.Module]] = {
+    KanFif: DeployedKanFif,
+    SplineLayer: lower_spline,
+    RbfLayer: LoweredRbf,
+    nn.LSTM: lower_recurrent,
+    nn.GRU: lower_recurrent,
+}
+
 
 def rewrite(module: nn.Module, target: Target) -> nn.Module:
     """A module with the same function. `module` is left as it is."""
-    rules: dict[type, Callable[[Any, Target], nn.Module]] = {
-        KanFif: DeployedKanFif,
-        SplineLayer: lower_spline,
-        RbfLayer: LoweredRbf,
-        nn.LSTM: lower_recurrent,
-        nn.GRU: lower_recurrent,
-    }
 
     def visit(layer: nn.Module) -> nn.Module:
-        # Exact types only: a subclass may compute something else.
-        if type(layer) in rules:
-            layer = rules[type(layer)](layer, target)
+        if type(layer) in REWRITES:
+            layer = REWRITES[type(layer)](layer, target)
         for name, child in list(layer._modules.items()):
             if child is not None:
                 layer.add_module(name, visit(child))

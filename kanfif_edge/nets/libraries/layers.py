@@ -10,8 +10,6 @@ from kanfif_edge.nets.kan.rbf import RbfLayer
 from kanfif_edge.nets.kan.spline import SplineLayer
 from kanfif_edge.nets.state import load_exactly
 
-MAX_DEGREE = 5
-
 State = Mapping[str, Tensor]
 
 
@@ -28,10 +26,10 @@ def needed(state: State, key: str, rank: int, origin: object) -> Tensor:
 
 def empty_spline(grid: Tensor, outputs: int, bases: int, name: str, origin: object) -> SplineLayer:
     degree = grid.shape[1] - bases - 1
-    if not 1 <= degree <= MAX_DEGREE or bases <= degree:
+    if not 1 <= degree < bases:
         raise InputError(
             f"{origin}: {name} has {grid.shape[1]} knots for {bases} coefficients, so degree {degree}. "
-            f"Only degrees 1 to {MAX_DEGREE}, on knots extended at both ends, can be converted."
+            "Only a degree of 1 or more, on knots extended at both ends, can be converted."
         )
     return SplineLayer(len(grid), outputs, bases - degree, degree)
 

@@ -3,28 +3,46 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 from pathlib import Path
-from typing import Mapping
+from typing import Any, Mapping
 
 from kanfif_edge.bundle.curves import Curve, Curves
-from kanfif_edge.bundle.manifest import Manifest, content_hash, read_manifest, write_manifest
+from kanfif_edge.bundle.manifest import (
+    CPU_GRAPH,
+    DEFAULT_FORM,
+    NPU_GRAPH,
+    NPU_GRAPH_FP32,
+    Choice,
+    Graph,
+    Manifest,
+    Precision,
+    read_manifest,
+    write_manifest,
+)
 from kanfif_edge.bundle.reference import Reference, read_reference, write_reference
+from kanfif_edge.bundle.stages import Stages, read_stages
 from kanfif_edge.errors import BundleError, InputError
 from kanfif_edge.files.atomic import atomic_file, atomic_folder, require_swappable
 from kanfif_edge.files.hashes import file_sha256
 from kanfif_edge.files.settings import read_json
 
 MANIFEST = "manifest.json"
-NPU_GRAPH = "model.onnx"
-NPU_GRAPH_FP32 = "model.fp32.onnx"  # for ATC to lower itself; a board has no onnx with which to make it
-CPU_GRAPH = "model.cpu.onnx"
 REFERENCE = "reference.npz"
 CURVES = "curves.json"
+STAGES = "stages.npz"
+_OUR_NAMES = re.compile(r"(model|form\.[\w-]+)(\.onnx|\.fp32\.onnx|\.Ascend\w+\.om)")
+
+__all__ = ["CPU_GRAPH", "NPU_GRAPH", "NPU_GRAPH_FP32", "Bundle", "check_replaceable", "publish"]
 
 
-def om_name(soc: str) -> str:
-    return f"model.{soc}.om"
+def graph_name(form: str, ending: str) -> str:
+    return f"model.{ending}" if form == DEFAULT_FORM else f"form.{form}.{ending}"
+
+
+def om_name(soc: str, form: str = DEFAULT_FORM) -> str:
+    return graph_name(form, f"{soc}.om")
 
 
 class Bundle:
@@ -38,13 +56,13 @@ class Bundle:
 
     @property
     def model_hash(self) -> str:
-        """Identifies the function computed; building an .om does not change it."""
-        files = self.manifest.files
-        return content_hash([files[NPU_GRAPH], files[CPU_GRAPH], self.manifest.task.model_dump(mode="json")])
+        return self.manifest.model_hash
 
     @property
     def built_socs(self) -> list[str]:
-        return sorted(name.split(".")[1] for name in self.manifest.files if name.endswith(".om"))
+        """The chips whose chosen form is built."""
+        chips = {graph.chip for graph in self.manifest.graphs if graph.chip}
+        return sorted(chip for chip in chips if self.manifest.om(chip))
 
     def verify(self) -> None:
         """Rereads every file, and raises BundleError unless each still has its recorded hash."""
@@ -58,24 +76,65 @@ class Bundle:
                     f"{path} does not match its recorded hash. Copy or convert the bundle again."
                 )
 
+    def onnx_path(self, form: str = DEFAULT_FORM, precision: Precision = "fp16") -> Path:
+        graph = self.manifest.onnx(self.manifest.form(form).name, precision)
+        if graph is None:
+            raise BundleError(
+                f"{self.path} was packed for one board, without the {form} form's {precision.upper()} graph. "
+                "Use the bundle that `convert` wrote."
+            )
+        return self.path / graph.file
+
     def reference(self) -> Reference:
         return read_reference(self.path / REFERENCE)
 
     def curves(self) -> list[Curve]:
-        return read_json(self.path / CURVES, Curves).curves
+        return read_json(self.path / CURVES, Curves).curves if CURVES in self.manifest.files else []
 
-    def add_file(self, source: Path, name: str) -> None:
-        """Copies a file in. The bundle is valid at every step, even when it held that name before."""
-        self.manifest = read_manifest(self.path / MANIFEST)
-        others = {other: digest for other, digest in self.manifest.files.items() if other != name}
+    def stages(self, form: str = DEFAULT_FORM) -> Stages | None:
+        """The form's intermediate values, unless the bundle is too old to hold them or was packed."""
+        if STAGES not in self.manifest.files:
+            return None
+        return read_stages(self.path / STAGES, self.manifest.form(form))
+
+    def for_board(self, chip: str | None = None) -> Manifest:
+        """The manifest of a copy with only what a board needs: to run on its CPU, and on `chip`.
+
+        That is the chosen .om, or where it is not built the graph to build it from. With no `chip`, each
+        chip that is built is provided for.
+        """
+        manifest = self.manifest
+        chips = [chip] if chip else self.built_socs
+        graphs = [manifest.om(each) or manifest.onnx(manifest.choice(each).form) for each in chips]
+        names = {graph.file for graph in graphs or [manifest.onnx()] if graph}
+        return manifest.keeping({CPU_GRAPH, REFERENCE, *names})
+
+    def add_om(
+        self, source: Path, chip: str, form: str = DEFAULT_FORM, built_from: Precision = "fp16"
+    ) -> Path:
+        """Copies an .om in. The bundle is valid at every step, even when it held that .om before."""
+        manifest, name = read_manifest(self.path / MANIFEST), om_name(chip, form)
+        graph = Graph(file=name, form=form, chip=chip, precision=built_from, batch=manifest.form(form).batch)
+        files = {other: digest for other, digest in manifest.files.items() if other != name}
+        graphs = [other for other in manifest.graphs if other.file != name]
         with atomic_file(self.path / name) as draft:
             shutil.copyfile(source, draft)
             digest = file_sha256(draft)
-            self._record(others)
-        self._record({**others, name: digest})
+            self._record(files=files, graphs=graphs)
+        self._record(files={**files, name: digest}, graphs=[*graphs, graph])
+        return self.path / name
 
-    def _record(self, files: dict[str, str]) -> None:
-        self.manifest = self.manifest.model_copy(update={"files": files})
+    def add_file(self, source: Path, name: str) -> None:
+        self.add_om(source, name.split(".")[1])
+
+    def choose(self, chip: str, form: str, runtime: str | None) -> None:
+        """Records the form and runtime that every later command uses on the chip."""
+        manifest = read_manifest(self.path / MANIFEST)
+        choice = Choice(form=manifest.form(form).name, runtime=runtime)
+        self._record(choices={**manifest.choices, chip: choice})
+
+    def _record(self, **changes: Any) -> None:
+        self.manifest = read_manifest(self.path / MANIFEST).model_copy(update=changes)
         write_manifest(self.manifest, self.path / MANIFEST)
 
 
@@ -90,11 +149,10 @@ def check_replaceable(path: Path) -> None:
     try:
         ours = {MANIFEST, *read_manifest(path / MANIFEST).files}
     except BundleError:
-        ours = (
-            {MANIFEST, NPU_GRAPH, NPU_GRAPH_FP32, CPU_GRAPH, REFERENCE, CURVES}
-            if CPU_GRAPH in names
-            else set()
-        )
+        # With no list of its files, a bundle is known by those that nothing else would write.
+        ours = {MANIFEST, CPU_GRAPH, REFERENCE, CURVES, STAGES, *filter(_OUR_NAMES.fullmatch, names)}
+        if CPU_GRAPH not in names and not {REFERENCE, NPU_GRAPH_FP32} <= names:
+            ours = set()
     foreign = sorted(name for name in names - ours if not (name.startswith("atc.") and name.endswith(".log")))
     if foreign:
         raise InputError(

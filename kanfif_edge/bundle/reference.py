@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
 from typing import Any, Dict, NamedTuple, Optional
 
@@ -10,17 +11,15 @@ import numpy as np
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.arrays import read_npz
 from kanfif_edge.files.atomic import atomic_file
-from kanfif_edge.files.settings import Settings
+from kanfif_edge.files.settings import Versioned, validate
 from kanfif_edge.tasks.base import Arrays
 
-FORMAT_VERSION = 1
 MAX_REFERENCE_BYTES = 1 << 30
 
 
-class Origin(Settings):
+class Origin(Versioned):
     """What computed a reference's outputs."""
 
-    format_version: int = FORMAT_VERSION
     device: str  # "cpu", or "cuda" and the GPU's name
     versions: Dict[str, str]
     tf32: Optional[bool] = None  # None off CUDA
@@ -44,11 +43,10 @@ def write_reference(reference: Reference, path: Path) -> None:
 def read_reference(path: Path) -> Reference:
     arrays = read_npz(path, MAX_REFERENCE_BYTES)
     try:
-        origin = Origin.model_validate_json(str(arrays["origin"]))
-    except (KeyError, ValueError):
+        content = json.loads(str(arrays["origin"]))
+    except (KeyError, ValueError, RecursionError):
         raise InputError(f"{path} is not a reference file. Make one with `parity --record`.") from None
-    if origin.format_version > FORMAT_VERSION:
-        raise InputError(f"{path} has format version {origin.format_version}. Upgrade kanfif-edge.")
+    origin = validate(Origin, content, path)
     inputs, outputs = (
         {name[len(prefix) :]: array for name, array in arrays.items() if name.startswith(prefix)}
         for prefix in ("input.", "output.")

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from datetime import datetime, timezone
 from importlib.metadata import version
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from torch import nn
 
 from kanfif_edge.ascend.chips import Chip, all_chips, find_chip
 from kanfif_edge.bundle.folder import CPU_GRAPH, CURVES, NPU_GRAPH, NPU_GRAPH_FP32, Bundle, publish
-from kanfif_edge.bundle.manifest import Error, Manifest, Tensor, errors_of
+from kanfif_edge.bundle.manifest import CPU_FORM, DEFAULT_FORM, Error, Graph, Manifest, Tensor, errors_of
 from kanfif_edge.bundle.reference import Reference
 from kanfif_edge.compiler.check_inputs import stored_samples, thinned
 from kanfif_edge.compiler.export import export
@@ -85,6 +86,7 @@ def compile_bundle(
         trial, refused = keep_fewest_in_fp32(trial, all_chips())
 
     manifest = Manifest(
+        created=datetime.now(timezone.utc),
         task=task.record(),
         inputs=[
             Tensor(name=name, shape=(options.batch, *shape)) for name, shape in task.graph_inputs.items()
@@ -104,6 +106,11 @@ def compile_bundle(
         approximation=approximation,
         keep_fp32=list(trial.keep_fp32),
         refused_chips=refused,
+        graphs=[
+            Graph(file=NPU_GRAPH, form=DEFAULT_FORM, precision="fp16", batch=options.batch),
+            Graph(file=NPU_GRAPH_FP32, form=DEFAULT_FORM, precision="fp32", batch=options.batch),
+            Graph(file=CPU_GRAPH, form=CPU_FORM, precision="fp32", batch=cpu_batch),
+        ],
     )
     contents = {
         CPU_GRAPH: cpu_bytes,

@@ -1,10 +1,10 @@
-"""Typed JSON and TOML files, validated by pydantic."""
+"""Typed JSON and TOML files, validated by pydantic, and the versions of every stored format."""
 
 from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Callable, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -21,19 +21,53 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
-class Versioned(Settings):
-    """A stored format. A subclass raises the default version when its format changes."""
+class Format:
+    """A stored format's history. It starts at version 1, and each migration leads to the next version.
 
+    A migration takes the content, such as a dict or an open database, and returns it one version on.
+    """
+
+    def __init__(self, *migrations: Callable[[Any], Any]) -> None:
+        self._migrations = migrations
+        self.version = len(migrations) + 1
+
+    def check(self, found: int, origin: object) -> None:
+        """Raises InputError, naming `origin`, unless this release reads the version `found`."""
+        if not 1 <= found <= self.version:
+            remedy = "Upgrade kanfif-edge" if found > 0 else "Versions start at 1"
+            raise InputError(
+                f"{origin} has format version {found}; this release reads {self.version}. {remedy}."
+            )
+
+    def upgrade(self, content: Any, found: int, origin: object) -> Any:
+        """`content`, which has the version `found`, in the current version."""
+        self.check(found, origin)
+        for migrate in self._migrations[found - 1 :]:
+            content = migrate(content)
+        return content
+
+
+class Versioned(Settings):
+    """Settings that are stored. A subclass whose format changes sets `FORMAT = Format(migration, ...)`.
+
+    Content that gives no version is taken to be current.
+    """
+
+    FORMAT: ClassVar[Format] = Format()
     format_version: int = 1
 
     @model_validator(mode="before")
     @classmethod
-    def _is_not_newer(cls, content: Any) -> Any:
-        version = content.get("format_version") if isinstance(content, dict) else None
-        known = cls.model_fields["format_version"].default
-        if isinstance(version, int) and version > known:
-            raise ValueError(f"format version {version} is newer than {known}; upgrade kanfif-edge")
-        return content
+    def _upgrade(cls, content: Any) -> Any:
+        if not isinstance(content, dict):
+            return content
+        found = content.get("format_version", cls.FORMAT.version)
+        known = cls.FORMAT.version
+        if not isinstance(found, int) or found < 1:
+            raise ValueError(f"format_version must be a whole number from 1 up, not {found!r:.60}")
+        if found > known:
+            raise ValueError(f"format version {found} is newer than {known}; upgrade kanfif-edge")
+        return {**cls.FORMAT.upgrade(dict(content), found, cls.__name__), "format_version": known}
 
 
 def validate(schema: type[ModelT], content: Any, origin: object) -> ModelT:

@@ -109,7 +109,9 @@ def test_the_same_inputs_give_the_same_bytes(cyclone_checkpoint, cyclone_bundle,
     result = run_cli("convert", cyclone_checkpoint, "-o", tmp_path / "with space", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert "kanfif-edge build" in result.stderr and not result.stdout
-    assert Bundle(tmp_path / "with space").manifest == Bundle(cyclone_bundle).manifest
+    first, second = Bundle(cyclone_bundle).manifest, Bundle(tmp_path / "with space").manifest
+    assert first.is_older_than(second) and not second.is_older_than(first)
+    assert second.model_copy(update={"created": first.created}) == first
     assert not any(str(ROOT).encode() in path.read_bytes() for path in cyclone_bundle.iterdir())
 
 

@@ -25,7 +25,7 @@ MAX_LINE = 1 << 20
 _OPENING_ROWS = 50  # the header is among these
 _SEPARATORS = ",;\t|"
 _TOTALS = re.compile(r"(grand |sub)?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
-_UNIT = re.compile(r"(\(\D.*\)|\[\D.*\])?")  # in brackets; a bare word may be a mistake in a row of data
+_UNIT = re.compile(r"(-|\(\D.*\)|\[\D.*\])?")  # in brackets; a bare word may be a mistake in a row of data
 
 _Value = TypeVar("_Value")
 _Readings = Callable[[str], Mapping[str, _Value]]

@@ -15,3 +15,5 @@ class Options(Settings):
     pooling: Pooling = "matmul"
     tolerance: PositiveFloat | None = None
     allow_fp32: bool = False
+    all_forms: bool = False
+    board_script: bool = False

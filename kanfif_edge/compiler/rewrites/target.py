@@ -3,11 +3,14 @@
 from typing import Literal, NamedTuple
 
 Pooling = Literal["matmul", "two-stage"]
+SplineForm = Literal["bases", "powers", "recursion"]
 
 
 class Target(NamedTuple):
     npu: bool
     pooling: Pooling = "matmul"
+    splines: SplineForm | None = None  # by default, the cheapest that is well conditioned
+    rewritten: bool = True  # False for the model as it was written, which is a baseline
 
 
 CPU = Target(npu=False)

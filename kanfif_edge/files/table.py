@@ -9,10 +9,11 @@ import math
 import re
 import unicodedata
 from collections import Counter
+from contextlib import suppress
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
-from typing import Any, Callable, Iterator, Mapping, Sequence, TypeVar
+from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence, TypeVar
 
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.cells import BLANKS, number_readings, time_readings
@@ -29,6 +30,12 @@ _UNIT = re.compile(r"(-|\(\D.*\)|\[\D.*\])?")  # in brackets; a bare word may be
 
 _Value = TypeVar("_Value")
 _Readings = Callable[[str], Mapping[str, _Value]]
+
+
+class Header(NamedTuple):
+    separator: str
+    line: int  # the rows of data come after it
+    cells: list[str]
 
 
 def read_table(
@@ -82,6 +89,18 @@ def openings(name: str, content: bytes) -> Iterator[tuple[str, list[tuple[int, l
         yield separator, list(islice(split_rows(name, content, separator, strict=False), _OPENING_ROWS))
 
 
+def trimmed(cells: Sequence[str]) -> list[str]:
+    """The cells without their spaces, up to the last that holds anything."""
+    stripped = [cell.strip() for cell in cells]
+    while stripped and not stripped[-1]:
+        stripped.pop()
+    return stripped
+
+
+def holds_units(cells: Sequence[str]) -> bool:
+    return all(_UNIT.fullmatch(cell.strip()) for cell in cells)
+
+
 def _lines(name: str, content: bytes) -> Iterator[str]:
     text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig", newline="")
     try:
@@ -97,11 +116,16 @@ class Table:
     """A table's rows, to go through as often as needed. `columns` has the wanted ones that it holds."""
 
     def __init__(
-        self, name: str, content: bytes, required: Sequence[str], optional: Sequence[str] = ()
+        self,
+        name: str,
+        content: bytes,
+        required: Sequence[str],
+        optional: Sequence[str] = (),
+        header: Header | None = None,
     ) -> None:
         self.name, self._content = name, content
         wanted = {column: heading(column) for column in (*required, *optional)}
-        self.separator, self.header_line, self.header = self._find_header(set(wanted.values()))
+        self.separator, self.header_line, self.header = header or self._find_header(set(wanted.values()))
         self.columns = self._place(wanted)
         missing = [column for column in required if column not in self.columns]
         if missing or not self.columns:
@@ -113,7 +137,7 @@ class Table:
         self.plain = self.separator == "," and b'"' not in content
         self._habits: dict[_Readings[Any], dict[str, set[str]]] = {}
 
-    def _find_header(self, headings: set[str]) -> tuple[str, int, list[str]]:
+    def _find_header(self, headings: set[str]) -> Header:
         candidates = [
             (len(headings.intersection(map(heading, cells))), -line, len(cells), separator, cells)
             for separator, rows in openings(self.name, self._content)
@@ -122,9 +146,7 @@ class Table:
         if not candidates:
             raise InputError(f"{self.name} is empty. Save the table again.")
         _, line, _, separator, cells = max(candidates, key=lambda candidate: candidate[:3])
-        while not cells[-1].strip():
-            cells.pop()
-        return separator, -line, [cell.strip() for cell in cells]
+        return Header(separator, -line, trimmed(cells))
 
     def _place(self, wanted: Mapping[str, str]) -> dict[str, int]:
         alike: dict[str, list[int]] = {}
@@ -169,7 +191,7 @@ class Table:
                 and list(map(str.strip, cells[1:width])) == self.header[1:]
             ):
                 continue  # files were joined, each with its header
-            if line == self.header_line + 1 and all(_UNIT.fullmatch(cell.strip()) for cell in cells):
+            if line == self.header_line + 1 and holds_units(cells):
                 continue
             if any(map(str.strip, cells[width:])):
                 raise InputError(
@@ -214,7 +236,7 @@ class Row:
         text = self.text(column)
         if text.upper() in BLANKS:
             return None
-        if self._table.plain and "_" not in text:
+        if "_" not in text and (self._table.plain or text[-4:-3] != "."):  # else it may be 1.234, a thousand
             try:
                 if math.isfinite(float(text)):
                     return float(text)
@@ -232,6 +254,23 @@ class Row:
         return self._settled(
             column, ways, number_readings, usual, "Save numbers without thousands separators."
         )
+
+    def numbers(self, columns: Sequence[str]) -> list[float]:
+        """`number` for many columns that the table has, and that must not be blank."""
+        if self._table.plain:
+            cells, places = self.cells, self._table.columns
+            with suppress(ValueError):
+                texts = [cells[places[column]] for column in columns]
+                values = list(map(float, texts))
+                if math.isfinite(sum(values)) and "_" not in "".join(texts):
+                    return values
+        values = []
+        for column in columns:
+            value = self.number(column)
+            if value is None:
+                raise self.error(column, "it has no value. Fill it in, or remove the row.")
+            values.append(value)
+        return values
 
     def time(self, column: str) -> datetime | None:
         """In UTC, with no zone attached. A time that names no zone is in UTC."""

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import csv
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, Iterable, Mapping, Sequence, TextIO
 
 import numpy as np
 
+from kanfif_edge.files.table import MAX_LINE
 from kanfif_edge.report.text import printable
 from kanfif_edge.tasks.base import Prediction, Shape
 
@@ -43,6 +46,16 @@ class ResultsCsv:
     ) -> None:
         texts = (as_text(cell) if isinstance(cell, str) else cell for cell in (";".join(flags), *extra))
         self._writer.writerow([*map(as_text, key), *map(format_number, values), *texts])
+
+
+def holds_results(path: Path, keys: Sequence[str]) -> bool:
+    """Whether `path` is a CSV file that was written here, for a task with these key columns."""
+    if path.suffix.lower() != ".csv" or not path.is_file():
+        return False
+    with suppress(OSError), path.open("rb") as stream:
+        header = stream.readline(MAX_LINE).rstrip().split(b",")
+        return header[: len(keys)] == [key.encode() for key in keys] and b"flags" in header
+    return False
 
 
 def _columns(name: str, shape: Shape) -> list[str]:

@@ -12,7 +12,7 @@ from kanfif_edge.files.pictures import PICTURE_SUFFIXES, open_picture
 from kanfif_edge.files.settings import Settings, validate
 from kanfif_edge.files.table import TABLE_SUFFIXES, table_bytes
 from kanfif_edge.report.text import printable
-from kanfif_edge.tasks.base import Shape, data_files
+from kanfif_edge.tasks.base import Shape, Task, data_files
 from kanfif_edge.tasks.tensor.columns import feature_columns, has_header, size_of, whole_table
 from kanfif_edge.tasks.tensor.preprocessing import Preprocessing
 
@@ -82,10 +82,14 @@ def choose_reading(inputs: Mapping[str, Shape] | None, data: Path | None, option
     return Reading(columns=tuple(columns), pictures=pictures)
 
 
-def announce(reading: Reading) -> None:
-    """Says what the bundle will store, since it came partly from the data."""
-    if reading.columns:
-        log.info("Features, in the model's order: %.500s", printable(", ".join(reading.columns)))
+def attach_reading(task: Task, data: Path | None, options: ReadingOptions) -> None:
+    """Gives a task that is about to be converted its reading, if it is of the kind that has one."""
+    if hasattr(task, "reading"):
+        task.reading = reading = choose_reading(task.inputs, data, options)
+        if reading.columns:
+            log.info("Features, in the model's order: %.500s", printable(", ".join(reading.columns)))
+    elif options.given:
+        raise InputError(f"{options.given[0]} does not apply to the {task.name} task. Leave it out.")
 
 
 def listed(value: Any) -> list[Any]:
@@ -115,7 +119,7 @@ def _preprocessing(
     layout = _layout(_picture_shape(taken, example, options))
     if not layout or (taken is not None and size_of(taken) != size_of(tuple(layout.values())[:3])):
         raise InputError(
-            f"The model's input{'' if taken is None else f', of shape {taken},'} is not known to be a grey or "
+            f"The model's input{f', of shape {taken},' if taken else ''} is not known to be a grey or "
             "colour picture. If it is one, give --picture-shape, such as 1,28,28; if not, use a CSV or .npy."
         )
     mean, std = _scaling(options)

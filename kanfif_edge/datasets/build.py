@@ -14,7 +14,7 @@ from kanfif_edge.datasets.imagery import Imagery, find_imagery
 from kanfif_edge.datasets.output import new_dataset
 from kanfif_edge.datasets.storms import Track, tracks_of, usable
 from kanfif_edge.datasets.tracks import read_storms
-from kanfif_edge.datasets.writing import cyclone_description, scaled, splits_of, write_sample
+from kanfif_edge.datasets.writing import cyclone_description, splits_of, write_sample
 from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.cyclone.layout import STEP
 from kanfif_edge.tasks.cyclone.observation import Observation, format_name
@@ -102,7 +102,7 @@ class _Cropper:
                 continue
             for index, crop in zip(pending, crops):
                 if not crop.fault:
-                    frames[index] = scaled(crop.kelvin, KELVIN_LIMITS)
+                    frames[index] = crop.kelvin
                 elif not crop.is_empty:  # an empty one is a sector that looks elsewhere
                     faults.setdefault(index, f"the scan of {scan.name} {crop.fault}")
         for index, fault in faults.items():

@@ -9,8 +9,8 @@ from typing import Any
 from kanfif_edge.datasets.inventory import Sample, take_inventory
 from kanfif_edge.datasets.splits import SPLITS, TARGETS, assign_splits, split_folders
 from kanfif_edge.report.findings import Findings, Table
+from kanfif_edge.tasks.cyclone.history import window_times
 from kanfif_edge.tasks.cyclone.layout import BANDS, STEP, TRACK_FEATURES
-from kanfif_edge.tasks.cyclone.windows import window_times
 from kanfif_edge.tasks.description import Description, read_description
 from kanfif_edge.tasks.times import format_time
 

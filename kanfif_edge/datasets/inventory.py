@@ -11,7 +11,9 @@ from tqdm import tqdm
 from kanfif_edge.datasets.splits import StormKey, label_fault, storm_keys
 from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.base import data_files
+from kanfif_edge.tasks.cyclone.layout import VAPOUR_CHANNEL, WINDOW_CHANNEL
 from kanfif_edge.tasks.cyclone.observation import SUFFIXES, Observation, read_image
+from kanfif_edge.tasks.cyclone.quality import judge
 from kanfif_edge.tasks.cyclone.ranges import Range, read_ranges
 from kanfif_edge.tasks.cyclone.scaling import Scaler
 from kanfif_edge.tasks.cyclone.windows import read_checked
@@ -57,7 +59,6 @@ def _sound_image(path: Path, scaler: Scaler) -> np.ndarray:
     if image.dtype.kind not in "fiu":
         raise InputError(f"The image has dtype {image.dtype}. Save it as float32.")
     image = scaler.image(np.ascontiguousarray(image[None], np.float32), [()])[0]
-    (blank,) = np.nonzero(np.ptp(image, axis=(1, 2)) == 0)
-    if len(blank):
-        raise InputError(f"Channel {blank[0]} of its image is one flat value. Replace or remove the file.")
+    if flags := judge(image, WINDOW_CHANNEL, "Its image", VAPOUR_CHANNEL):
+        raise InputError(f"Its image is damaged ({', '.join(flags)}). Replace or remove the file.")
     return image

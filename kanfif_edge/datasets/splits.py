@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
+from kanfif_edge.datasets.storms import category_of
 from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.base import Item, Skipped
 from kanfif_edge.tasks.cyclone.layout import TRACK_FEATURES
@@ -19,6 +20,8 @@ SPLITS = ("train", "val", "test")
 LARGEST_LABELS = {"wind_kt": 250, "rmw_nmi": 900}
 TARGETS = tuple(LARGEST_LABELS)
 _PAPERS_FIRST_HELD_OUT_YEAR = 2021
+_KNOTS_IN = {"m/s": 1.9438, "km/h": 0.53996}
+_CATEGORY_SLACK_KT = 3
 
 
 class StormKey(NamedTuple):
@@ -113,13 +116,24 @@ def label_fault(labels: Mapping[str, float]) -> str:
             return f"It has no true {target}. Give it in the name, as the authors' samples do."
         if not 0 < labels[target] <= most:
             return f"Its {target} of {labels[target]:g} is no storm's. Correct it in the name."
+    wind, category = labels["wind_kt"], labels.get("category", -1)
+    if category >= 0 and not _fits(wind, category):
+        for unit, knots in _KNOTS_IN.items():
+            if _fits(wind * knots, category):
+                return (
+                    f"Its wind of {wind:g} fits its category of {category:g} only in {unit}. Give it in kt."
+                )
     return ""
 
 
+def _fits(wind_kt: float, category: float) -> bool:
+    return category_of(wind_kt - _CATEGORY_SLACK_KT) <= category <= category_of(wind_kt + _CATEGORY_SLACK_KT)
+
+
 def labelled_windows(folder: Path) -> tuple[list[Item], list[Skipped]]:
-    """The windows in `folder` that have both targets, and the files that give none."""
+    """The windows in `folder` that have both targets and no bridged slot, and the files that give none."""
     items, skipped = [], []
-    for entry in scan_windows(folder).entries:
+    for entry in scan_windows(folder, bridge=False).entries:
         if isinstance(entry, Skipped):
             # Best tracks have gaps, so in a dataset a sound file without its history is no fault.
             skipped.append(entry._replace(rejected=not entry.sound))

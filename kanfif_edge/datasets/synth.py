@@ -13,7 +13,7 @@ from kanfif_edge.datasets.generated_tracks import generate_storms
 from kanfif_edge.datasets.output import new_dataset
 from kanfif_edge.datasets.storms import tracks_of, usable
 from kanfif_edge.datasets.tracks import read_storms
-from kanfif_edge.datasets.writing import cyclone_description, scaled, splits_of, write_sample
+from kanfif_edge.datasets.writing import cyclone_description, splits_of, write_sample
 from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.cyclone.layout import STEP, STEPS
 from kanfif_edge.tasks.cyclone.observation import Observation
@@ -65,7 +65,7 @@ def _draw(life: list[Observation], folder: Path, seed: int) -> None:
             observation.labels["rmw_nmi"],
             observation.track[0] < 0,
         )
-        bands = scaled(vortex.draw(wind, rmw), SYNTHETIC_KELVIN).astype(np.float16)
+        bands = vortex.draw(wind, rmw).astype(np.float16)
         return bands[:, ::-1] if southern else bands
 
     frames: dict[datetime, np.ndarray] = {}

@@ -1,4 +1,4 @@
-"""Writes observations and their imagery in the authors' format."""
+"""Writes observations under the authors' names, in kelvin, so that a file means the same wherever it goes."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,12 +16,6 @@ Limits = Sequence[tuple[float, float]]
 def cyclone_description(limits: Limits, synthetic: bool) -> Description:
     kelvin = [Range(min=low, max=high) for low, high in limits]
     return Description(task="cyclone", synthetic=synthetic, kelvin=kelvin)
-
-
-def scaled(bands: np.ndarray, limits: Limits) -> np.ndarray:
-    """Kelvin as 0..1, without clipping, as `predict` scales it."""
-    low, high = np.array(limits, np.float32).T[..., None, None]
-    return (bands - low) / (high - low)
 
 
 def splits_of(lives: Sequence[Sequence[Observation]]) -> list[str]:

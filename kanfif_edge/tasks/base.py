@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -13,9 +14,14 @@ from kanfif_edge.errors import InputError
 from kanfif_edge.files.settings import Settings
 from kanfif_edge.tasks import TaskRecord
 
+log = logging.getLogger(__name__)
+
 Shape = Tuple[int, ...]
 Arrays = Dict[str, np.ndarray]
 Flags = List[Tuple[str, ...]]
+
+_SIDECARS = ("dataset.json", "catalog.csv")  # read by those who look for them
+_MOST_NAMED = 20
 
 
 class Prediction(Dict[str, np.ndarray]):
@@ -105,6 +111,10 @@ class Task(ABC):
     def scan(self, path: Path) -> Scan:
         """The work in a file or folder. Bulk data is read only by each item's `read`."""
 
+    def feeds(self, inputs: Mapping[str, Any]) -> list[np.ndarray]:
+        """`encode`'s graph inputs for a stored reference, which need not look like a real observation."""
+        return self.encode(inputs)[0]
+
     def record(self) -> TaskRecord:
         return TaskRecord(name=self.name, settings=self.settings())
 
@@ -145,22 +155,46 @@ def require_finite(name: str, array: np.ndarray) -> None:
         )
 
 
-def data_files(folder: Path, suffixes: tuple[str, ...], descend: bool = True) -> list[str]:
-    """The names in `folder` that end in `suffixes` or, if it has none, the paths of those below it."""
-    names = _listed(folder, suffixes, depth=3 if descend else 0)
+def data_files(
+    folder: Path, suffixes: tuple[str, ...], descend: bool = True, quiet: bool = False
+) -> list[str]:
+    """The names in `folder` that end in `suffixes` or, if it has none, the paths of those below it.
+
+    Unless `quiet`, it warns of whatever else the folder holds.
+    """
+    others: list[str] = []
+    names = _listed(folder, suffixes, 3 if descend else 0, others)
+    kinds = " or ".join(suffixes)
     if not names:
-        raise InputError(f"{folder} holds no {' or '.join(suffixes)} files. Name the folder that does.")
+        raise InputError(f"{folder} holds no {kinds} files. Name the folder that does.")
+    if not quiet:
+        warn_of_unread(folder, others, f"only its {kinds} files are read")
     return names
 
 
-def _listed(folder: Path, suffixes: tuple[str, ...], depth: int) -> list[str]:
+def warn_of_unread(place: object, names: Sequence[str], reason: str) -> None:
+    """Says which entries of a user's folder or archive are passed over."""
+    if names:
+        listed = ", ".join(map(repr, sorted(names)[:_MOST_NAMED]))
+        more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+        log.warning("Passed over in %s, since %s: %s%s.", place, reason, listed, more)
+
+
+def _listed(
+    folder: Path, suffixes: tuple[str, ...], depth: int, others: list[str], prefix: str = ""
+) -> list[str]:
     try:
         # Names take a tenth of the memory of paths. Hidden files include macOS's `._` twins.
         visible = [name for name in os.listdir(folder) if not name.startswith(".")]  # noqa: PTH208
     except OSError as error:
         raise InputError(f"Cannot read {folder}: {error.strerror}. Check the path.") from None
-    names = [name for name in visible if name.lower().endswith(suffixes)]
-    if names or not depth:
-        return names
-    inner = [name for name in visible if (folder / name).is_dir()]
-    return [f"{name}/{below}" for name in inner for below in _listed(folder / name, suffixes, depth - 1)]
+    names = [prefix + name for name in visible if name.lower().endswith(suffixes)]
+    descends = depth and not names
+    for name in visible:
+        if name.lower().endswith(suffixes) or name in _SIDECARS:
+            continue
+        if descends and (folder / name).is_dir():
+            names += _listed(folder / name, suffixes, depth - 1, others, f"{prefix}{name}/")
+        else:
+            others.append(prefix + name)
+    return names

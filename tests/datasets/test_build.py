@@ -28,12 +28,6 @@ def deck(tmp_path):
     return write_lines(tmp_path / "bwp.dat", near + far)
 
 
-def kelvin_in(path):
-    limits = np.array([(span.min, span.max) for span in read_description(path.parent).kelvin] * 2)
-    low, high = limits.T[..., None, None]
-    return low + np.load(path) * (high - low)
-
-
 def test_a_sample_holds_both_times_each_centred_on_the_storm(tmp_path, deck):
     scans = [
         write_gridded(tmp_path / "scans", at(hours), gridded(FIELD) + hours) for hours in range(0, 19, 3)
@@ -46,7 +40,7 @@ def test_a_sample_holds_both_times_each_centred_on_the_storm(tmp_path, deck):
     sample = out / "train/20.0_125.0_6.0_0_990.0_50.0_20.0_25.0_0_ALPHA_2021041606.npy"
     assert np.load(sample).dtype == np.float32
     earlier, now = (expected_crop((lat, 125), field_centre=FIELD) for lat in (19.6, 20))
-    np.testing.assert_allclose(kelvin_in(sample), np.concatenate([earlier + 3, now + 6]), atol=0.01)
+    np.testing.assert_allclose(np.load(sample), np.concatenate([earlier + 3, now + 6]), atol=0.01)
 
 
 def test_incomplete_scans_are_reported_and_give_no_sample(tmp_path, deck):
@@ -73,9 +67,7 @@ def test_a_late_scan_is_centred_where_the_storm_then_was(tmp_path, deck):
     assert not list(tmp_path.glob("*data*"))
     build_dataset(tmp_path / "data", [deck], [tmp_path], within=45)
     (sample,) = tmp_path.glob("data/train/*")
-    np.testing.assert_allclose(
-        kelvin_in(sample)[4:], expected_crop((20.1, 125), field_centre=FIELD), atol=0.01
-    )
+    np.testing.assert_allclose(np.load(sample)[4:], expected_crop((20.1, 125), field_centre=FIELD), atol=0.01)
 
 
 def test_the_real_scan_is_reported_for_its_missing_bands(shared, tmp_path):

@@ -61,6 +61,13 @@ def test_leaks_by_name_by_place_and_by_image(tmp_path, alpha, name, start, seed)
     assert "ALPHA (2015-08) in train" in leak and f"{name} ({start:%Y-%m}) in val" in leak
 
 
+@pytest.mark.parametrize(("wind", "unit"), [(25.7, "m/s"), (93.0, "km/h")])
+def test_a_wind_that_fits_its_category_only_in_other_units_is_named(tmp_path, alpha, wind, unit):
+    alpha[0].rename(alpha[0].with_name(alpha[0].name.replace("_50.0_", f"_{wind}_")))
+    (problem,) = check_dataset(tmp_path).problems
+    assert f"only in {unit}" in problem
+
+
 def test_the_reference_samples_are_sound(shared):
     found = check_dataset(shared / "kanfif/samples")
     assert not found.problems

@@ -6,7 +6,6 @@ from kanfif_edge.datasets.synth import synthesize
 from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.cyclone.observation import parse_name
 from kanfif_edge.tasks.cyclone.vortex import SYNTHETIC_KELVIN, Vortex, draw_bands
-from kanfif_edge.tasks.description import read_description
 from tests.datasets.track_files import deck_line, write_lines
 from tests.support import run_cli
 
@@ -37,8 +36,7 @@ def test_given_tracks_are_followed_and_each_frame_carries_into_the_next_sample(t
     assert [parse_name(path.name).labels["wind_kt"] for path in paths] == [40, 50, 60]
     first, second, _ = map(np.load, paths)
     assert first.dtype == np.float16 and (first[4:] == second[:4]).all() and (first[4:] != first[:4]).any()
-    span = read_description(tmp_path / "data").kelvin[2]
-    assert 280 < span.min + float(first[6].max()) * (span.max - span.min) < 300  # the clear sea
+    assert 280 < first[6].max() < 300  # the clear sea
 
 
 def test_nothing_is_overwritten(tmp_path):

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kanfif_edge import InputError
+from kanfif_edge.datasets.upgrade import upgrade_dataset
 from kanfif_edge.tasks.base import Item
 from kanfif_edge.tasks.cyclone.observation import (
     Observation,
@@ -21,7 +22,7 @@ from kanfif_edge.tasks.cyclone.observation import (
 from kanfif_edge.tasks.cyclone.ranges import read_ranges
 from kanfif_edge.tasks.cyclone.task import CycloneTask
 from kanfif_edge.tasks.cyclone.windows import chosen_ranges, scan_windows
-from tests.support import RANGES, write_storm
+from tests.support import RANGES, pictures, write_storm
 
 quick = settings(max_examples=200, derandomize=True, deadline=None)
 numbers = st.integers(-(10**7), 10**7).map(lambda number: number / 10**4)
@@ -71,10 +72,11 @@ def test_any_name_parses_or_is_explained(fields):
 
 
 def test_windows_need_three_consecutive_observations(tmp_path):
-    paths = write_storm(tmp_path, count=8)
+    paths = write_storm(tmp_path, count=9)
+    paths.pop(4).unlink()
     paths.pop(4).unlink()
     (tmp_path / f"._{paths[0].name}").write_bytes(b"resource fork")
-    expected = [False, False, [0, 3, 6], [3, 6, 9], True, True, [15, 18, 21]]
+    expected = [False, False, [0, 3, 6], [3, 6, 9], True, True, [18, 21, 24]]
     assert outcomes(tmp_path) == {path.name: outcome for path, outcome in zip(paths, expected)}
     assert outcomes(paths[3]) == {paths[3].name: [3, 6, 9]}
 
@@ -97,8 +99,52 @@ def test_a_bad_track_or_a_repeat_never_enters_a_window(tmp_path):
     in_pa = paths[0].rename(paths[0].with_name(paths[0].name.replace("990.0", "99000.0")))
     repeat = shutil.copy(paths[4], paths[4].with_name("2" + paths[4].name[1:]))
     result = outcomes(tmp_path)
-    assert [name for name, outcome in result.items() if isinstance(outcome, list)] == [paths[3].name]
+    windows = {entry.source: entry for entry in scan_windows(tmp_path).entries if isinstance(entry, Item)}
+    assert {name: item.flags for name, item in windows.items()} == {
+        paths[3].name: (),
+        paths[5].name: ("history_bridged",),
+        paths[6].name: ("history_bridged",),
+    }
+    assert windows[paths[5].name].read()["track"][0, 1].tolist() == [11, 133, 12, 1, 982]
     assert result[in_pa.name] is result[repeat.name] is result[paths[4].name] is True
+
+
+def write_live(folder, sightings):
+    """Writes an observation at each (hours, longitude); returns their names."""
+    for hours, lon in sightings:
+        time = str(datetime(2021, 4, 16) + timedelta(hours=hours))
+        track = [15, lon, hours, 1, 990 - hours]
+        np.savez(folder / f"{hours}.npz", storm="A", time=time, track=track, image=pictures()[0])
+    return [f"{hours}.npz" for hours, _ in sightings]
+
+
+def test_history_is_the_nearest_observation_within_the_tolerance(tmp_path):
+    hours = [0, 2.75, 3.125, 5.875, 9.0625]
+    names = write_live(tmp_path, [(each, 130) for each in hours])
+    expected = [False, False, False, [0, 2.75, 5.875], [3.125, 5.875, 9.0625]]
+    assert outcomes(tmp_path) == dict(zip(names, expected))
+
+
+def test_one_missed_slot_is_bridged_across_the_date_line(tmp_path):
+    write_live(tmp_path, [(0, 179), (3.5, -179.25), (6, -178)])
+    *_, item = scan_windows(tmp_path).entries
+    assert item.flags == ("history_bridged",)
+    assert item.read()["track"][0, 1].tolist() == [15, 180.5, 3, 1, 987]
+
+
+def test_namesakes_share_no_history(tmp_path):
+    write_live(tmp_path, [(0, 130), (3, 130), (6, 172), (9, 172), (12, 172)])
+    entries = {entry.source: entry for entry in scan_windows(tmp_path).entries}
+    assert [name for name, entry in entries.items() if isinstance(entry, Item)] == ["12.npz"]
+    assert entries["6.npz"].rejected and "4,504 km away" in entries["6.npz"].reason
+
+
+def test_other_files_in_a_folder_are_named(tmp_path, caplog):
+    write_storm(tmp_path / "inner", count=1)
+    (path,) = write_storm(tmp_path, count=1)
+    path.with_name("late.npy.gz").touch()
+    assert scan_windows(tmp_path).total == 1
+    assert "'inner', 'late.npy.gz'" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -151,14 +197,27 @@ def test_ranges_from_a_folder_follow_the_authors_rule(tmp_path):
     ]
 
 
-def test_a_dataset_scaled_by_other_kelvin_limits_is_rescaled(tmp_path):
-    *_, last = write_storm(tmp_path / "test", count=3)
-    (tmp_path / "dataset.json").write_text(
-        json.dumps({"task": "cyclone", "synthetic": True, "kelvin": [[200, 300]] * 4})
+def test_a_file_scaled_by_other_limits_is_refused_until_its_dataset_is_upgraded(tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    *_, last = write_storm(old / "test", count=3)
+    description = {"task": "cyclone", "synthetic": True, "kelvin": [[200, 300]] * 4}
+    (old / "dataset.json").write_text(json.dumps(description))
+    same, other, unknown = (
+        CycloneTask(read_ranges({**RANGES, "kelvin": limits}))
+        for limits in (description["kelvin"], [[150, 350]] * 4, None)
     )
-    task = CycloneTask(read_ranges({**RANGES, "kelvin": [[150, 350]] * 4}))
-    for path in (tmp_path, tmp_path / "test", last):
+
+    def fed(task, path):
         *_, item = task.scan(path).entries
-        np.testing.assert_allclose(
-            item.read()["image"][0], (200 + 100 * np.load(last) - 150) / 200, atol=1e-6
-        )
+        return task.encode(item.read())[0][1][0]
+
+    for path in (old, old / "test", last):
+        with pytest.raises(InputError, match="dataset upgrade"):
+            fed(other, path)
+    assert upgrade_dataset(old, new) == 3
+    loose = shutil.copytree(new / "test", tmp_path / "loose")
+    for path in (new, loose):
+        np.testing.assert_allclose(fed(other, path), (200 + 100 * np.load(last) - 150) / 200, atol=1e-6)
+    for task, path in ((same, old), (same, new), (same, loose), (unknown, old), (unknown, new)):
+        np.testing.assert_allclose(fed(task, path), np.load(last), atol=1e-6)
+    assert list(unknown.scan(new).entries)[-1].flags == ("kelvin_limits_assumed",)

@@ -8,12 +8,12 @@ import pytest
 from kanfif_edge import InputError
 from kanfif_edge.tasks.cyclone.ranges import read_ranges
 from kanfif_edge.tasks.cyclone.task import CycloneTask
-from tests.support import RANGES
+from tests.support import RANGES, pictures
 from tests.textbook import scaled_track
 
 TASK = CycloneTask(read_ranges(RANGES))
 TRACK = np.array([[[10, 185.5, 3, 1, 990], [11, 186, 6, 1, 985], [12, 186.5, 9, 2, 980]]] * 2)
-IMAGE = np.random.default_rng(0).random((2, 8, 156, 156)).astype(np.float16).astype(np.float32)
+IMAGE = pictures(2).astype(np.float16).astype(np.float32)
 
 
 def changed(array, index, value):
@@ -71,6 +71,7 @@ def test_values_outside_their_range_are_flagged_and_not_clamped():
         ({"image": IMAGE.transpose(0, 2, 3, 1)}, r"must be \(N, 8, 156, 156\)"),
         ({"image": IMAGE[:1]}, "different numbers"),
         ({"image": np.ma.masked_greater(IMAGE, 0.9)}, "masked"),
+        ({"track": TRACK[:, ::-1]}, r"track\[0\] runs backwards"),
         ({"track": TRACK[0]}, "batch axis"),
         ({"track": changed(TRACK, (0, 0, 2), np.nan)}, "track holds NaN"),
         ({"track": TRACK * [1, 1, 1, 1, 100]}, "in Pa"),
@@ -83,6 +84,21 @@ def test_values_outside_their_range_are_flagged_and_not_clamped():
 def test_bad_inputs_are_refused_with_their_cause(change, message):
     with pytest.raises(InputError, match=message):
         TASK.encode({"track": TRACK, "image": IMAGE, **change})
+
+
+@pytest.mark.parametrize(
+    ("track", "flags"),
+    [
+        (TRACK[:, [1, 0, 2]], ("track_not_3_hourly",)),
+        (TRACK[:, [2, 2, 2]], ("track_not_3_hourly",)),
+        (TRACK * [1, 1, 2, 1, 1], ("track_not_3_hourly",)),
+        (changed(TRACK, np.s_[:, 0, 1], 145), ("track_jumps",)),
+        (changed(TRACK, np.s_[:, 2, 1], -173.5), ()),
+        (changed(TRACK, np.s_[:, 1, 2], 6.1), ()),
+    ],
+)
+def test_a_window_must_be_one_storm_moving_forward(track, flags):
+    assert TASK.encode({"track": track, "image": IMAGE})[1] == [flags] * 2
 
 
 def test_kelvin_is_scaled_by_recorded_limits():

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from kanfif_edge.datasets.storms import Fix, Storm
-from kanfif_edge.datasets.tracks.fields import NOT_TROPICAL, Rows, mean_radius, number, proper_name
 from kanfif_edge.datasets.tracks.times import Stamp, read_times
 from kanfif_edge.errors import InputError
+from kanfif_edge.tasks.cyclone.track_fields import NOT_TROPICAL, Rows, mean_radius, number, proper_name
 
 _REQUIRED = ("SID", "ISO_TIME", "USA_WIND", "USA_PRES", "USA_RMW")
 _POSITIONS = (("USA_LAT", "USA_LON"), ("LAT", "LON"))  # the agency's own, then the merged one

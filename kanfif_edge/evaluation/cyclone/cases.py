@@ -1,20 +1,19 @@
 """The labelled windows to score, and the models' answers to them."""
 
+from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from kanfif_edge.datasets.splits import TARGETS, StormKey, labelled_windows, storms_of, time_of
+from kanfif_edge.datasets.splits import TARGETS, StormKey, labelled_windows, storms_of
 from kanfif_edge.errors import InputError
 from kanfif_edge.evaluation.contenders import Contender
 from kanfif_edge.tasks.base import Item, Skipped
-from kanfif_edge.tasks.cyclone.kelvin import rescaler
-from kanfif_edge.tasks.cyclone.observation import read_observation
+from kanfif_edge.tasks.cyclone.kelvin import reconciler
 from kanfif_edge.tasks.cyclone.ranges import Range
-from kanfif_edge.tasks.cyclone.windows import window_times
+from kanfif_edge.tasks.cyclone.windows import Window
 
 
 class Cases(NamedTuple):
@@ -38,17 +37,9 @@ class Cases(NamedTuple):
 def read_cases(folder: Path) -> tuple[Cases, list[Skipped]]:
     """Opens no image. A rotated copy is left out where its original is present."""
     items, skipped = labelled_windows(folder)
-    rows = {}
-    for source in [item.source for item in items] + [entry.source for entry in skipped]:
-        with suppress(InputError):
-            observation = read_observation(folder / source)
-            rows[observation.storm, observation.rotation, observation.time] = observation.track
     upright = {item.key for item in items if not item.flags}
     items = [item for item in items if not item.flags or item.key not in upright]
-    track = [
-        [rows[item.key[0], "".join(item.flags), time] for time in window_times(time_of(item))]
-        for item in items
-    ]
+    track = [cast(Window, item.read).rows for item in items]
     truth = [[item.labels[target] for target in TARGETS] for item in items]
     return Cases(items, storms_of(items), np.array(track), np.array(truth)), skipped
 
@@ -56,18 +47,23 @@ def read_cases(folder: Path) -> tuple[Cases, list[Skipped]]:
 class Answers(NamedTuple):
     predicted: np.ndarray  # (N, 2); NaN for a case that has a fault
     faults: dict[str, str]  # by file name
-    flagged: int  # cases whose inputs lie outside the model's training range
+    flagged: Counter[str]  # cases, by what was flagged in their inputs
+
+
+def fitted(contender: Contender, items: Sequence[Item], folder: Path) -> list[Item]:
+    """The items, reading as images that the contender can take."""
+    return list(map(reconciler(folder, kelvin_of(contender), convert=True), items))
 
 
 def answers_of(contender: Contender, items: Sequence[Item], folder: Path) -> Answers:
-    items = list(map(rescaler(folder, kelvin_of(contender)), items))
-    predicted, faults, flagged = np.full((len(items), len(TARGETS)), np.nan), {}, 0
+    items = fitted(contender, items, folder)
+    predicted, faults, flagged = np.full((len(items), len(TARGETS)), np.nan), {}, Counter[str]()
     for item, row, outcome in zip(items, predicted, contender.run(items), strict=True):
         if isinstance(outcome, InputError):
             faults[item.source] = str(outcome)
             continue
         row[:] = [outcome[target][0] for target in TARGETS]
-        flagged += any(not flag.startswith(("wind", "rmw")) for flag in outcome.flags[0])
+        flagged.update(flag for flag in outcome.flags[0] if not flag.startswith(("wind", "rmw", "synthetic")))
         if not np.isfinite(row).all():
             faults[item.source] = f"{contender.label} gives no finite answer. Check it with `parity`."
     return Answers(predicted, faults, flagged)

@@ -13,7 +13,7 @@ from kanfif_edge.datasets.splits import split_folders, storm_mark
 from kanfif_edge.errors import InputError
 from kanfif_edge.evaluation.contenders import Contender
 from kanfif_edge.evaluation.cyclone.baseline import track_baseline
-from kanfif_edge.evaluation.cyclone.cases import Cases, answers_of, kelvin_of, read_cases
+from kanfif_edge.evaluation.cyclone.cases import Cases, answers_of, fitted, kelvin_of, read_cases
 from kanfif_edge.evaluation.cyclone.scores import Scorer, summarize
 from kanfif_edge.evaluation.cyclone.tables import BASELINE, tables_of
 from kanfif_edge.report.findings import Chart, Findings, synthetic_notes
@@ -49,7 +49,7 @@ def evaluate_cyclones(contenders: Sequence[Contender], data: Path, train: Path |
     predictions = {label: each.predicted[sound] for label, each in answers.items()}
     predictions[BASELINE] = baseline.predicted
 
-    models = {each.label: _costs(each, cases, timed=len(contenders) > 1) for each in contenders}
+    models = {each.label: _costs(each, cases, folder, timed=len(contenders) > 1) for each in contenders}
     scores = _scores(cases, predictions)
     marks = synthetic_notes(
         bool(description and description.synthetic), any(each["synthetic"] for each in models.values())
@@ -73,7 +73,9 @@ def evaluate_cyclones(contenders: Sequence[Contender], data: Path, train: Path |
         f"The {BASELINE} sees no image. It is {baseline.method}.",
         _interval_note(storms),
         *(
-            f"{label}: samples with inputs outside its training range: {each.flagged}."
+            f"{label}: samples with flagged inputs: "
+            + ", ".join(f"{count} {flag}" for flag, count in each.flagged.items())
+            + "."
             for label, each in answers.items()
             if each.flagged
         ),
@@ -138,11 +140,12 @@ def _scores(cases: Cases, predictions: dict[str, np.ndarray]) -> dict[str, dict[
     return scores
 
 
-def _costs(contender: Contender, cases: Cases, timed: bool) -> dict[str, Any]:
+def _costs(contender: Contender, cases: Cases, folder: Path, timed: bool) -> dict[str, Any]:
     """A simulation's time would say nothing about the NPU that it stands for."""
     model, milliseconds = contender.model, None
     if timed and not model.device.startswith("sim"):
-        inputs = dict(zip(model.task.inputs, model.task.checked(cases.items[0].read())))
+        (first,) = fitted(contender, cases.items[:1], folder)
+        inputs = dict(zip(model.task.inputs, model.task.checked(first.read())))
         calls = timeit.repeat(lambda: model.predict(**inputs), number=1, repeat=_TIMED_CALLS)
         milliseconds = 1000 * statistics.median(calls)
     return {

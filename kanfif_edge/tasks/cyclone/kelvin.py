@@ -8,30 +8,68 @@ from typing import Callable
 
 import numpy as np
 
+from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.base import Arrays, Item
 from kanfif_edge.tasks.cyclone.layout import IMAGE_SHAPE
-from kanfif_edge.tasks.cyclone.ranges import Range
+from kanfif_edge.tasks.cyclone.ranges import POSSIBLE_KELVIN, Range
 from kanfif_edge.tasks.cyclone.scaling import SCALED_IMAGE
 from kanfif_edge.tasks.description import read_description
 
+ASSUMED = "kelvin_limits_assumed"
 
-def rescaler(folder: Path, learnt: list[Range] | None) -> Callable[[Item], Item]:
-    """What makes each item of `folder` read as if it had been scaled by the limits `learnt`."""
+_Change = Callable[[np.ndarray], np.ndarray]
+
+
+def reconciler(folder: Path, learnt: list[Range] | None, convert: bool = False) -> Callable[[Item], Item]:
+    """What fits each item of `folder` to a model with the limits `learnt`.
+
+    A file scaled by other limits is refused, since the inbox and HTTP, which see no dataset.json, would give
+    it another wind. For scores, which go by no other route, `convert` restores its temperatures instead.
+    """
 
     @lru_cache(maxsize=None)
-    def change_in(subfolder: str) -> tuple[np.ndarray, np.ndarray] | None:
+    def limits_in(subfolder: str) -> list[Range] | None:
         description = read_description(folder / subfolder)
-        if not learnt or not description or not description.kelvin:
-            return None
-        (low, high), (new_low, new_high) = _limits(description.kelvin), _limits(learnt)
-        gain, shift = (high - low) / (new_high - new_low), (low - new_low) / (new_high - new_low)
-        return (gain, shift) if shift.any() or (gain != 1).any() else None
+        return description.kelvin if description else None
 
-    def rescaled(item: Item) -> Item:
-        change = change_in(item.source.rpartition("/")[0])
-        return item if change is None else item._replace(read=partial(_read_rescaled, item.read, *change))
+    def reconciled(item: Item) -> Item:
+        stored = limits_in(item.source.rpartition("/")[0])
+        if not stored or (learnt and np.array_equal(_limits(stored), _limits(learnt))):
+            return item
+        if not learnt:
+            read = partial(_read_changed, item.read, partial(_as_scaled, limits=stored))
+            return item._replace(read=read, flags=(*item.flags, ASSUMED))
+        change = partial(as_kelvin, limits=stored) if convert else _refuse_scaled
+        return item._replace(read=partial(_read_changed, item.read, change))
 
-    return rescaled
+    return reconciled
+
+
+def as_kelvin(image: np.ndarray, limits: list[Range]) -> np.ndarray:
+    """The temperatures of an image that is in kelvin already, or is scaled by `limits`."""
+    low, high = _limits(limits)
+    return low + image.astype(np.float32) * (high - low) if _is_scaled(image) else image
+
+
+def _as_scaled(image: np.ndarray, limits: list[Range]) -> np.ndarray:
+    low, high = _limits(limits)
+    is_kelvin = image.dtype.kind == "f" and image.min() >= POSSIBLE_KELVIN[0]
+    return (image - low) / (high - low) if is_kelvin else image
+
+
+def _refuse_scaled(image: np.ndarray) -> np.ndarray:
+    if _is_scaled(image):
+        raise InputError(
+            "Its image is scaled by its dataset's kelvin limits, which are not the model's. "
+            "Rewrite the dataset in kelvin with `kanfif-edge dataset upgrade DATASET -o NEW`."
+        )
+    return image
+
+
+def _is_scaled(image: np.ndarray) -> bool:
+    return image.dtype.kind == "f" and bool(
+        image.flat[0] <= SCALED_IMAGE[1] and image.max() <= SCALED_IMAGE[1]
+    )
 
 
 def _limits(spans: list[Range]) -> np.ndarray:
@@ -40,8 +78,6 @@ def _limits(spans: list[Range]) -> np.ndarray:
     return pairs.T[..., None, None].astype(np.float32)
 
 
-def _read_rescaled(read: Callable[[], Arrays], gain: np.ndarray, shift: np.ndarray) -> Arrays:
+def _read_changed(read: Callable[[], Arrays], change: _Change) -> Arrays:
     inputs = read()
-    image = inputs["image"]
-    is_scaled = image.dtype.kind == "f" and image.max() <= SCALED_IMAGE[1]
-    return {**inputs, "image": image * gain + shift} if is_scaled else inputs
+    return {**inputs, "image": change(inputs["image"])}

@@ -13,3 +13,4 @@ SIDE = 156
 DEGREES_PER_PIXEL = 0.05
 IMAGE_SHAPE = (2 * len(BANDS), SIDE, SIDE)
 WINDOW_CHANNEL = 6  # band 13 now, which the rings read
+VAPOUR_CHANNEL = 5  # band 8 now

@@ -67,22 +67,32 @@ class Scaler:
         return scaled
 
     def image(self, image: np.ndarray, flags: Flags) -> np.ndarray:
-        scaled = image
-        for sample, frame in enumerate(image):
-            if _all_within_unit(frame):
-                continue
-            name = "image" if len(image) == 1 else f"image[{sample}]"
-            low, high = float(frame.min()), float(frame.max())
-            if not SCALED_IMAGE[0] <= low <= high <= SCALED_IMAGE[1]:
-                frame = self._from_kelvin(name, frame, low, high)
-                low, high = float(frame.min()), float(frame.max())
-                scaled = image.copy() if scaled is image else scaled
-                scaled[sample] = frame
-            if low < -_ROUNDING or high > 1 + _ROUNDING:
-                flags[sample] += ("image_out_of_range",)
+        frames, is_changed = [], False
+        for sample, given in enumerate(image):
+            seems_kelvin = self._kelvin is not None and given[0, 0, 0] > SCALED_IMAGE[1]
+            frame = self._from_kelvin(given) if seems_kelvin else given
+            if not _all_within_unit(frame):
+                self._check_unit("image" if len(image) == 1 else f"image[{sample}]", given)
+                if frame.min() < -_ROUNDING or frame.max() > 1 + _ROUNDING:
+                    flags[sample] += ("image_out_of_range",)
+            frames.append(frame)
+            is_changed = is_changed or seems_kelvin
+        if not is_changed:
+            return image
+        return frames[0][None] if len(frames) == 1 else np.stack(frames)
+
+    def _from_kelvin(self, frame: np.ndarray) -> np.ndarray:
+        assert self._kelvin is not None
+        coldest, width = self._kelvin
+        scaled = frame - coldest[:, None, None]
+        scaled /= width[:, None, None]
         return scaled
 
-    def _from_kelvin(self, name: str, frame: np.ndarray, low: float, high: float) -> np.ndarray:
+    def _check_unit(self, name: str, frame: np.ndarray) -> None:
+        """Refuses an image that is neither scaled nor in kelvin that this model can scale."""
+        low, high = float(frame.min()), float(frame.max())
+        if SCALED_IMAGE[0] <= low <= high <= SCALED_IMAGE[1]:
+            return
         require_finite(name, frame)
         span = f"{name} spans {low:g}..{high:g}"
         in_bytes = low >= 0 and high <= 255
@@ -97,5 +107,3 @@ class Scaler:
                 f"{span}, so it is in kelvin, and this model does not record its kelvin limits. "
                 "Scale the image to 0..1 as in training, or convert with `kelvin` in the ranges."
             )
-        coldest, width = self._kelvin
-        return (frame - coldest[:, None, None]) / width[:, None, None]

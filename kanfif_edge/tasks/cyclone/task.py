@@ -9,8 +9,16 @@ import numpy as np
 
 from kanfif_edge.files.settings import validate
 from kanfif_edge.tasks.base import Arrays, Flags, Item, Prediction, Scan, Task, Tolerance
-from kanfif_edge.tasks.cyclone.kelvin import rescaler
-from kanfif_edge.tasks.cyclone.layout import IMAGE_SHAPE, TRACK_FEATURES, TRACK_SHAPE
+from kanfif_edge.tasks.cyclone.history import judge_track
+from kanfif_edge.tasks.cyclone.kelvin import reconciler
+from kanfif_edge.tasks.cyclone.layout import (
+    IMAGE_SHAPE,
+    TRACK_FEATURES,
+    TRACK_SHAPE,
+    VAPOUR_CHANNEL,
+    WINDOW_CHANNEL,
+)
+from kanfif_edge.tasks.cyclone.quality import judge
 from kanfif_edge.tasks.cyclone.ranges import Ranges
 from kanfif_edge.tasks.cyclone.scaling import Scaler
 from kanfif_edge.tasks.cyclone.windows import scan_windows
@@ -25,7 +33,7 @@ class CycloneTask(Task):
         self.ranges = ranges
         self.inputs = {"track": TRACK_SHAPE, "image": IMAGE_SHAPE}
         self.outputs = {"wind_kt": (), "rmw_nmi": ()}
-        # The authors' names and order, so that the .om drops into their board script.
+        # The names and order of the authors' board script.
         self.graph_inputs = {"seq_input": TRACK_SHAPE, "img_input": IMAGE_SHAPE}
         self.graph_outputs = {"wind": (), "rmw": ()}
         self._scaler = Scaler(ranges)
@@ -44,7 +52,17 @@ class CycloneTask(Task):
     def encode(self, inputs: Mapping[str, Any]) -> tuple[list[np.ndarray], Flags]:
         track, image = self.checked(inputs)
         flags: Flags = [()] * len(track)
-        return [self._scaler.track(track, flags), self._scaler.image(image, flags)], flags
+        feeds = [self._scaler.track(track, flags), self._scaler.image(image, flags)]
+        for sample, rows in enumerate(track.tolist()):
+            index = f"[{sample}]" if len(flags) > 1 else ""
+            flags[sample] += judge_track(rows, f"track{index}")
+            flags[sample] += judge(feeds[1][sample], WINDOW_CHANNEL, f"image{index}", VAPOUR_CHANNEL)
+        return feeds, flags
+
+    def feeds(self, inputs: Mapping[str, Any]) -> list[np.ndarray]:
+        track, image = self.checked(inputs)
+        unread: Flags = [()] * len(track)
+        return [self._scaler.track(track, unread), self._scaler.image(image, unread)]
 
     def decode(self, outputs: Sequence[np.ndarray], flags: Flags) -> Prediction:
         result = Prediction({}, list(flags))
@@ -69,6 +87,8 @@ class CycloneTask(Task):
         spans = [getattr(self.ranges, feature) for feature in TRACK_FEATURES]
         low, high = np.array([(span.min, span.max) for span in spans]).T
         track = low + np.clip(latest[:, None] + drift, 0, 1) * (high - low)
+        track[..., :2] = track[:, -1:, :2] + np.clip(track[..., :2] - track[:, -1:, :2], -2, 2)
+        track[..., 2] = np.maximum(track[:, -1:, 2], low[2] + 6) - [6, 3, 0]
         track[..., 3] = track[..., 3].round()
         coldest, warmest = np.array(SYNTHETIC_KELVIN * 2).T[..., None, None]
         image = np.empty((count, *IMAGE_SHAPE), np.float32)
@@ -81,5 +101,5 @@ class CycloneTask(Task):
 
     def scan(self, path: Path) -> Scan:
         total, entries, _ = scan_windows(path)
-        rescaled = rescaler(path.parent if path.is_file() else path, self.ranges.kelvin)
-        return Scan(total, (rescaled(entry) if isinstance(entry, Item) else entry for entry in entries))
+        reconciled = reconciler(path.parent if path.is_file() else path, self.ranges.kelvin)
+        return Scan(total, (reconciled(entry) if isinstance(entry, Item) else entry for entry in entries))

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import defaultdict
 from datetime import datetime, timedelta
-from functools import partial
 from pathlib import Path
-from typing import Any, Iterator, Sequence
+from typing import Any, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
 from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.base import Arrays, Item, Scan, Skipped, data_files
+from kanfif_edge.tasks.cyclone.history import (
+    LOOKBACK,
+    TOLERANCE,
+    Row,
+    distance_km,
+    is_within_reach,
+    match_history,
+    window_times,  # noqa: F401 (until the daemon takes it from history)
+)
 from kanfif_edge.tasks.cyclone.layout import STEP, STEPS
 from kanfif_edge.tasks.cyclone.observation import (
     SUFFIXES,
@@ -26,13 +35,18 @@ from kanfif_edge.tasks.times import format_time
 
 NEW_STORM_AFTER = timedelta(days=30)  # names recur, years apart
 
-_LAGS = [STEP * back for back in reversed(range(STEPS))]
+_OPENING = STEP * (STEPS - 1) - TOLERANCE  # of a storm, before which it can have no window
 _POSSIBLE = tuple(POSSIBLE.values())
 
 
-def window_times(time: datetime) -> list[datetime]:
-    """The times of the window that ends at `time`, oldest first."""
-    return [time - lag for lag in _LAGS]
+class Window(NamedTuple):
+    """An item's `read`, which also shows the track without opening the image."""
+
+    path: Path
+    rows: Sequence[Row]
+
+    def __call__(self) -> Arrays:
+        return window_inputs(self.rows, read_image(self.path))
 
 
 def read_checked(path: Path) -> Observation:
@@ -43,15 +57,15 @@ def read_checked(path: Path) -> Observation:
     return observation
 
 
-def scan_windows(path: Path) -> Scan:
+def scan_windows(path: Path, bridge: bool = True) -> Scan:
     """An entry for each file, by storm and time. A single file takes its history from its folder."""
     if path.is_file():
-        entries = [entry for entry in scan_windows(path.parent).entries if entry.source == path.name]
-        if not entries:
+        if not path.name.lower().endswith(SUFFIXES) or path.name.startswith("."):
             raise InputError(f"{path} is not an .npy or .npz observation. Name one, or their folder.")
-        return Scan(1, iter(entries))
+        entries = _entries(path.parent, data_files(path.parent, SUFFIXES, quiet=True), bridge)
+        return Scan(1, (entry for entry in entries if entry.source == path.name))
     names = data_files(path, SUFFIXES)
-    return Scan(len(names), _entries(path, names))
+    return Scan(len(names), _entries(path, names, bridge))
 
 
 def chosen_ranges(ranges: Any, ranges_from: Any) -> Ranges | None:
@@ -77,7 +91,7 @@ def ranges_of_folder(folder: Path) -> Ranges:
     )
 
 
-def _entries(folder: Path, names: list[str]) -> Iterator[Item | Skipped]:
+def _entries(folder: Path, names: list[str], bridge: bool) -> Iterator[Item | Skipped]:
     # Only names are kept between the two passes, so that memory stays nearly flat.
     series = defaultdict(list)
     names.sort()
@@ -89,10 +103,10 @@ def _entries(folder: Path, names: list[str]) -> Iterator[Item | Skipped]:
         else:
             series[observation.storm, observation.rotation].append(name)
     for key in sorted(series):
-        yield from _series_entries(folder, series[key])
+        yield from _series_entries(folder, series[key], bridge)
 
 
-def _series_entries(folder: Path, names: list[str]) -> Iterator[Item | Skipped]:
+def _series_entries(folder: Path, names: list[str], bridge: bool) -> Iterator[Item | Skipped]:
     files = defaultdict(list)
     for name in names:
         try:
@@ -102,52 +116,50 @@ def _series_entries(folder: Path, names: list[str]) -> Iterator[Item | Skipped]:
         else:
             files[observation.time].append((name, observation))
     tracks = {time: same[0][1].track for time, same in files.items() if _agree([seen for _, seen in same])}
+    times = sorted(files)
+    histories = {}
+    for index, time in enumerate(times):
+        recent = times[bisect_left(times, time - LOOKBACK) : index]
+        known = {when: tracks[when] for when in recent if when in tracks}
+        histories[time] = match_history(time, files[time][0][1].track, known, bridge)
+    used = {when for history in histories.values() for when in history.used}
     start = previous = datetime.min
-    for time in sorted(files):
+    for time, history in histories.items():
         start, previous = (time if time - previous > NEW_STORM_AFTER else start), time
         (name, observation), *repeats = files[time]
-        history = window_times(time)
         if repeats:
-            yield from _refuse_repeats([name for name, _ in files[time]])
-        elif all(step in tracks for step in history):
-            read = partial(_read_window, folder / name, [tracks[step] for step in history])
-            flags = (observation.rotation,) if observation.rotation else ()
-            yield Item(name, (observation.storm, format_time(time)), read, observation.labels, flags)
+            yield from _refuse_repeats(files[time])
+        elif history.rows:
+            key, read = (observation.storm, format_time(time)), Window(folder / name, history.rows)
+            rotation = (observation.rotation,) if observation.rotation else ()
+            yield Item(name, key, read, observation.labels, rotation + history.flags)
         else:
-            opening = window_times(start + STEP * (STEPS - 1))
-            opens_storm = time in opening and all(step in tracks for step in opening)
-            yield _without_history(
-                folder / name, [step for step in history if step not in tracks], opens_storm
-            )
+            opens_storm = time - start < _OPENING and (time in used or start in used)
+            yield _without_history(folder / name, history.fault, opens_storm)
 
 
 def _agree(observations: Sequence[Observation]) -> bool:
     return len({observation.track for observation in observations}) == 1
 
 
-def _refuse_repeats(names: list[str]) -> Iterator[Skipped]:
-    for name in names:
-        other = next(other for other in names if other != name)
-        yield Skipped(name, f"{other} has the same storm and time. Keep one of them.")
+def _refuse_repeats(same: list[tuple[str, Observation]]) -> Iterator[Skipped]:
+    for name, observation in same:
+        other, twin = next(pair for pair in same if pair[0] != name)
+        if is_within_reach(observation.track, twin.track, timedelta()):
+            yield Skipped(name, f"{other} has the same storm and time. Keep one of them.")
+        else:
+            apart = f"{distance_km(observation.track, twin.track):,.0f} km away"
+            yield Skipped(
+                name, f"{other} has the same storm and time, {apart}. Give each storm its own name."
+            )
 
 
-def _without_history(path: Path, missing: list[datetime], opens_storm: bool) -> Skipped:
+def _without_history(path: Path, fault: str, opens_storm: bool) -> Skipped:
     try:
         read_image(path)
     except InputError as error:
         return Skipped(path.name, str(error))
     if opens_storm:
-        return Skipped(
-            path.name,
-            "It lacks 6 hours of history, so it is used only as history.",
-            rejected=False,
-            sound=True,
-        )
-    times = " and ".join(map(format_time, missing))
-    return Skipped(
-        path.name, f"It lacks its history: no usable observation at {times}. Add what is missing.", sound=True
-    )
-
-
-def _read_window(path: Path, tracks: list[tuple[float, ...]]) -> Arrays:
-    return window_inputs(tracks, read_image(path))
+        reason = "It lacks 6 hours of history, so it is used only as history."
+        return Skipped(path.name, reason, rejected=False, sound=True)
+    return Skipped(path.name, fault, sound=True)

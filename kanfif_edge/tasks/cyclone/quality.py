@@ -1,0 +1,165 @@
+"""Judges infrared pictures: refuses what shows nothing, and flags what is damaged.
+
+Every measure is a ratio of differences, so kelvin and any rising scale of it are judged alike. A few hundred
+pixels clear a sound picture; only a band that they cast doubt on is read whole.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from kanfif_edge.errors import InputError
+
+GAPS, NOISY, INVERTED = "image_gaps", "image_noisy", "image_inverted"
+FLAGS = (GAPS, NOISY, INVERTED)
+SMALLEST_SIDE = 16
+
+_FLAT, _NOISE = "one flat value", "noise"
+_POINTS = 8  # sampled along each side
+# Roughness is how much neighbouring pixels differ, as a share of how much distant ones do. Noise has 1.
+_DOUBTFUL_ROUGHNESS, _NOISY_ROUGHNESS, _NOISE_ROUGHNESS = 0.4, 0.55, 0.85
+_SMALLEST_HOLE = 0.01  # of the picture
+_CLIFF = 0.1  # of the picture's range
+# Fitted to the real and synthetic frames of bench/pictures.py, so that the limit lies past all of them.
+_INNER_WEIGHT, _MOST_WARM_CORED = 16, 2.5
+_BEND_WEIGHT = 3
+
+
+def judge(
+    image: np.ndarray, window: int = 0, name: str = "The image", vapour: int | None = None
+) -> tuple[str, ...]:
+    """The FLAGS of one square, finite frame, or of a stack of bands whose 10 um band is `window`.
+
+    A water `vapour` band makes an inversion plainer. Raises InputError, which begins with `name`, if no band
+    holds a picture.
+    """
+    side = image.shape[-1]
+    if image.ndim not in (2, 3) or image.shape[-2] != side or side < SMALLEST_SIDE:
+        raise InputError(f"{name} has shape {image.shape}. Give a square of {SMALLEST_SIDE} pixels or more.")
+    bands = np.asarray(image, np.float32).reshape(-1, side, side)
+    doubted, is_warm_cored = _screen(bands, window)
+    if not doubted and not is_warm_cored:
+        return ()
+    faults = {band: _fault(bands[band]) for band in doubted}
+    found = set(faults.values())
+    if len(faults) == len(bands) and found <= {_FLAT, _NOISE}:
+        raise InputError(
+            f"{name} holds no picture, only {' and '.join(sorted(found))}. "
+            "Give the storm's infrared image, and check that whatever wrote it had finished."
+        )
+    flags = (GAPS,) * bool(found & {_FLAT, GAPS}) + (NOISY,) * bool(found & {_NOISE, NOISY})
+    if is_warm_cored and not faults.get(window):
+        bend = 0.0 if vapour is None or faults.get(vapour) else _vapour_bend(bands[window], bands[vapour])
+        if _warm_coredness(bands[window]) + _BEND_WEIGHT * bend > _MOST_WARM_CORED:
+            flags += (INVERTED,)
+    return flags
+
+
+class _Sampling(NamedTuple):
+    pixels: np.ndarray  # flat indices: scattered points, then a neighbour of each, then a distant point
+    excess: np.ndarray  # weighs their differences, to above zero in a rough picture
+    core: np.ndarray  # weighs the points, to above zero where the middle is the warmer
+
+
+@lru_cache(maxsize=8)
+def _sampling(side: int) -> _Sampling:
+    steps = ((np.arange(_POINTS) + 0.5) * (side - 1) / _POINTS).astype(int)
+    rows, columns = (axis.ravel() for axis in np.meshgrid(steps, steps, indexing="ij"))
+    points = rows * side + columns
+    distant = np.roll(points, 3 * _POINTS + 3)
+    core = np.hypot(rows - side / 2, columns - side / 2) < side / 2
+    return _Sampling(
+        np.stack([points, points + side + 1, distant]),
+        np.repeat(np.array([1, -_DOUBTFUL_ROUGHNESS], np.float32), len(points)),
+        (core - core.mean()).astype(np.float32),
+    )
+
+
+def _screen(bands: np.ndarray, window: int) -> tuple[list[int], bool]:
+    """The bands that may be damaged, and whether the window band may be inverted."""
+    count, side, _ = bands.shape
+    sampling = _sampling(side)
+    values = bands.reshape(count, -1).take(sampling.pixels, axis=1)
+    points = values[:, 0]
+    doubted = np.abs(values[:, 1:] - values[:, :1]).reshape(count, -1).dot(sampling.excess) >= 0
+    if np.count_nonzero(points) < points.size:  # zero is the usual fill value
+        doubted |= (points == 0).any(axis=1)
+    level = points[:, 1:] == points[:, :-1]
+    if np.count_nonzero(level):  # a hole levels a square of points; so does clear sea, which is the warmest
+        below = points[:, _POINTS:-1]
+        square = level[:, _POINTS:] & level[:, :-_POINTS] & (below == points[:, : -_POINTS - 1])
+        doubted |= (square & (below < points.max(axis=1, keepdims=True))).any(axis=1)
+    for lines in (bands, bands.transpose(0, 2, 1)):
+        level = lines[:, :, side // 8] == lines[:, :, side // 2]
+        if np.count_nonzero(level):
+            band, line = level.nonzero()
+            doubted[band[_are_lost(lines[band, line])]] = True
+    return doubted.nonzero()[0].tolist(), bool(points[window].dot(sampling.core) > 0)
+
+
+def _fault(frame: np.ndarray) -> str:
+    lowest = frame.min()
+    span = float(frame.max() - lowest)
+    if not span:
+        return _FLAT
+    levels, counts = np.unique(frame[::5, ::5], return_counts=True)
+    commonest = levels[counts.argmax()]
+    if _are_lost(frame).any() or _are_lost(frame.T).any():
+        return GAPS
+    if any(_is_fill(frame, value, span) for value in (lowest, commonest)):
+        return GAPS
+    roughness = _roughness(frame)
+    return _NOISE if roughness > _NOISE_ROUGHNESS else NOISY if roughness > _NOISY_ROUGHNESS else ""
+
+
+def _are_lost(lines: np.ndarray) -> np.ndarray:
+    """A lost line has one value from end to end."""
+    return (lines == lines[:, :1]).all(axis=1)
+
+
+def _is_fill(frame: np.ndarray, value: float, span: float) -> bool:
+    """A fill value ends in a cliff, where saturated cloud or clear sea shades into its surroundings."""
+    hole = frame == value
+    if np.count_nonzero(hole) < _SMALLEST_HOLE * frame.size:
+        return False
+    across, down = hole[:, 1:] != hole[:, :-1], hole[1:] != hole[:-1]
+    rims = np.abs(np.concatenate([np.diff(frame, axis=1)[across], np.diff(frame, axis=0)[down]]))
+    return 2 * np.count_nonzero(rims > _CLIFF * span) > len(rims)
+
+
+def _roughness(frame: np.ndarray) -> float:
+    reach = len(frame) // 3
+    here = frame[:-reach:2, :-reach:2]
+    near = np.abs(frame[1 : 1 - reach : 2, 1 : 1 - reach : 2] - here).sum()
+    distant = np.abs(frame[reach::2, reach::2] - here).sum()
+    return float(near / distant) if distant else 0.0
+
+
+def _warm_coredness(frame: np.ndarray) -> float:
+    """Above zero if the corners are colder than the rest, and the extremes reach further towards warm.
+
+    A storm is the opposite: cold in the middle, with tops far colder than the sea is warm.
+    """
+    steps = np.linspace(0, len(frame) - 1, 40).astype(int)
+    values = frame[np.ix_(steps, steps)]
+    values = (values - values.mean()) / (values.std() or 1)
+    offsets = np.linspace(-1, 1, len(steps))
+    inner = values[np.hypot(offsets[:, None], offsets) < 1].mean()
+    ranked = np.sort(values, axis=None)
+    tails = ranked[[16, 160, -161, -17]].sum()  # the 1st, 10th, 90th and 99th percentiles
+    return float(_INNER_WEIGHT * inner + tails)
+
+
+def _vapour_bend(window: np.ndarray, vapour: np.ndarray) -> float:
+    """From -1 to 1: below zero if the vapour band follows the window band more closely where both are cold.
+
+    It does so in any true picture, since it sees high cloud, and nothing below the moist air.
+    """
+    order = window[::4, ::4].argsort(axis=None)
+    fifths = (np.array_split(band[::4, ::4].ravel()[order], 5) for band in (window, vapour))
+    coldest, middle, warmest = np.array([[part.mean() for part in parts[::2]] for parts in fifths]).T
+    cold, warm = (middle - coldest)[1] * (warmest - middle)[0], (warmest - middle)[1] * (middle - coldest)[0]
+    return float((warm - cold) / (abs(warm) + abs(cold) or 1))

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import os
-import re
 import shlex
 import signal
 import subprocess
-import tempfile
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,18 +17,11 @@ from kanfif_edge.ascend.cann import Cann
 _LOG_READ_BYTES = 1 << 20
 
 
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """ATC refuses paths with spaces or most punctuation, and litters the folder that it runs in."""
-    usable = re.fullmatch(r"[\w./-]+", os.path.realpath(tempfile.gettempdir()), re.ASCII)
-    with tempfile.TemporaryDirectory(prefix="kanfif-atc-", dir=None if usable else "/tmp") as folder:
-        yield Path(folder)
-
-
-def run_atc(cann: Cann, flags: Mapping[str, str], folder: Path, log: Path, timeout: float) -> None:
-    """Writes the command and its output to `log` as it runs. Raises AtcError unless it succeeds."""
+def run_atc(cann: Cann, flags: Mapping[str, str], folder: Path, log: Path, timeout: float) -> str:
+    """Appends the command and its output to `log` as it runs, and returns the output. Raises AtcError."""
     command = [str(cann.atc), *(f"--{name}={value}" for name, value in flags.items())]
-    with log.open("wb") as stream, _exiting_on_signals():
+    with log.open("ab") as stream, exiting_on_signals():
+        start = stream.tell()
         stream.write(os.fsencode(f"$ {' '.join(map(shlex.quote, command))}\n"))
         stream.flush()
         process = subprocess.Popen(
@@ -46,7 +37,7 @@ def run_atc(cann: Cann, flags: Mapping[str, str], folder: Path, log: Path, timeo
             status = process.wait(timeout)
         except subprocess.TimeoutExpired:
             raise AtcError(
-                f"ATC timed out after {timeout:g} s and was stopped. "
+                f"ATC timed out after {timeout:.0f} s and was stopped. "
                 "Raise `build --timeout`, or build on a PC, which needs no NPU."
             ) from None
         finally:
@@ -54,14 +45,15 @@ def run_atc(cann: Cann, flags: Mapping[str, str], folder: Path, log: Path, timeo
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
     with log.open("rb") as stream:
-        stream.seek(max(0, log.stat().st_size - _LOG_READ_BYTES))
+        stream.seek(max(start, log.stat().st_size - _LOG_READ_BYTES))
         output = stream.read().decode(errors="replace")
     if status or "ATC run failed" in output:
-        raise AtcError(explain(output, status, cann))
+        raise explain(output, status, cann)
+    return output
 
 
 @contextmanager
-def _exiting_on_signals() -> Iterator[None]:
+def exiting_on_signals() -> Iterator[None]:
     """Lets a kill or a dropped terminal unwind, so that ATC is stopped too."""
     on_main_thread = threading.current_thread() is threading.main_thread()
     candidates = (signal.SIGTERM, signal.SIGHUP) if on_main_thread else ()

@@ -14,10 +14,12 @@ from typing import Iterator, Mapping, NamedTuple
 
 from kanfif_edge.errors import SetupError
 
-_HOME_VARIABLES = ("ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME")
+_HOME_VARIABLES = ("ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME", "ASCEND_NNRT_HOME")
 _INSTALL_ROOTS = ("/usr/local/Ascend", "~/Ascend")
 _PACKAGES = ("cann", "ascend-toolkit", "nnrt")
 _NPU_NODE = Path("/dev/davinci_manager")
+_CARD_NODE = Path("/dev/devmm_svm")  # a module has svm0
+_MODULE_LOGS = Path("/var/log/npu/slog")
 _SMALL_MEMORY = 16 << 30
 _SOURCING_SECONDS = 60
 
@@ -66,13 +68,23 @@ def find_cann() -> Cann | None:
     current = Cann(dict(os.environ), None)
     if current.atc and "ASCEND_OPP_PATH" in os.environ:
         return current
-    runtime_only = current if current.home and "ASCEND_OPP_PATH" in os.environ else None
+    runtime_only = current if is_sourced() else None
     for script in _scripts(current):
         found = Cann(_sourced(script), script)
         if found.atc:
             return found
         runtime_only = runtime_only or found
     return current if current.atc else runtime_only
+
+
+def is_sourced() -> bool:
+    """Whether this process has the variables of a CANN that can run models. nnrt may have no operators."""
+    return "ASCEND_NNRT_HOME" in os.environ or ("ASCEND_OPP_PATH" in os.environ and any(_homes(os.environ)))
+
+
+def log_folder() -> Path:
+    """Where programs that use the chip log: the system's folder on a module, the user's beside a card."""
+    return Path(os.environ.get("HOME", "~"), "ascend", "log") if _CARD_NODE.exists() else _MODULE_LOGS
 
 
 def require_atc() -> Cann:

@@ -35,10 +35,16 @@ class Npu(NamedTuple):
     driver_version: str | None = None
 
 
-def find_npu() -> Npu:
-    """The first NPU. Raises DeviceError, at once where there is neither a driver nor pyACL."""
+class NoSuchDevice(DeviceError):
+    """The driver answers, and has fewer devices."""
+
+
+def find_npu(index: int = 0) -> Npu:
+    """The NPU that ACL numbers `index`. Raises DeviceError, at once if there is no driver or pyACL."""
     try:
-        return ask_driver()
+        return ask_driver(index)
+    except NoSuchDevice:
+        raise
     except DeviceError as error:
         soc = _ask_pyacl()
         if soc is None:
@@ -49,10 +55,10 @@ def find_npu() -> Npu:
         return Npu(soc)
 
 
-def read_health() -> Health | None:
+def read_health(index: int = 0) -> Health | None:
     """Starts npu-smi, so call it off any path that must be quick. None if that gives no answer."""
     try:
-        return ask_driver().health
+        return ask_driver(index).health
     except DeviceError:
         return None
 
@@ -66,15 +72,19 @@ def find_npu_smi() -> str | None:
     return shutil.which("npu-smi", path=os.pathsep.join([*os.get_exec_path(), *_DRIVER_TOOLS]))
 
 
-def ask_driver() -> Npu:
+def ask_driver(index: int = 0) -> Npu:
     program = find_npu_smi()
     if program is None:
         raise DeviceError("npu-smi, which comes with the Ascend driver, is not installed.")
     report = run_probe([program, "info"], "`npu-smi info`")
-    row = _DEVICE_ROW.search(report)
-    if row is None:
+    rows = _DEVICE_ROW.findall(report)
+    if not rows:
         raise DeviceError("`npu-smi info` lists no device.")
-    name, status, power, temperature = row.groups()
+    if index >= len(rows):
+        raise NoSuchDevice(
+            f"There is no npu:{index}, since `npu-smi info` lists {len(rows)}. They are numbered from npu:0."
+        )
+    name, status, power, temperature = rows[index]
     version = re.search(r"Version:\s*(\S+)", report)
     # Modules that cannot measure their current print 0.0 W.
     health = Health(status, _number(temperature), _number(power) or None)

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kanfif_edge.ascend.atc_errors import AtcError
-from kanfif_edge.ascend.atc_run import run_atc, scratch_folder
+from kanfif_edge.ascend.atc_run import run_atc
 from kanfif_edge.ascend.cann import Cann
+from kanfif_edge.ascend.scratch import scratch_folder
 
 _DUMP_SECONDS = 300
 # By kernel library; the others hold only constants, views and stream control.

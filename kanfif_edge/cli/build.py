@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import shlex
 from pathlib import Path
+from typing import Optional
 
 import typer
 
@@ -11,18 +12,22 @@ def command(
     soc: str = typer.Option(
         ..., "--soc", metavar="SOC", help="Ascend310, or Ascend310B1 to B4. `doctor` names a board's chip."
     ),
-    from_fp32: bool = typer.Option(
-        False, "--from-fp32", help="Let ATC lower the FP32 graph itself, if this CANN rejects FP16 ONNX."
+    form: Optional[str] = typer.Option(
+        None, metavar="NAME", help="Build only this one of the forms that `convert --all-forms` made."
     ),
-    timeout: int = typer.Option(3600, min=1, metavar="SECONDS", help="Stop ATC after this long."),
+    from_fp32: bool = typer.Option(
+        False, "--from-fp32", help="Start with the FP32 graph, which is otherwise tried if ATC rejects FP16."
+    ),
+    timeout: int = typer.Option(3600, min=1, metavar="SECONDS", help="Stop ATC after this long on a form."),
 ) -> None:
-    """Build a bundle's .om with Huawei's ATC. Needs CANN, but no NPU and no torch.
+    """Build an .om of each of a bundle's forms with Huawei's ATC. Needs CANN, but no NPU and no torch.
 
     Example: kanfif-edge build out --soc Ascend310B1
     """
-    from kanfif_edge.ascend.atc import build_om
+    from kanfif_edge.ascend.atc import build_forms, build_om
     from kanfif_edge.bundle.folder import Bundle
 
-    om = build_om(Bundle(bundle), soc, from_fp32, timeout)
-    check = f"kanfif-edge parity {shlex.quote(str(bundle))} --device npu"
-    typer.echo(f"Wrote {om}. Check it on the board with: {check}", err=True)
+    arguments = (Bundle(bundle), soc, from_fp32, timeout)
+    built = [build_om(*arguments, form)] if form else build_forms(*arguments)
+    check = f"kanfif-edge qualify {shlex.quote(str(bundle))} -o report.zip"
+    typer.echo(f"Wrote {', '.join(map(str, built))}. Next, on the board: {check}", err=True)

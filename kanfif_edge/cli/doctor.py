@@ -11,9 +11,7 @@ from kanfif_edge.errors import CheckError
 
 
 def command(
-    bundle: Optional[Path] = typer.Argument(
-        None, help="Also check that this bundle has an .om for the chip."
-    ),
+    bundle: Optional[Path] = typer.Argument(None, help="Also run this bundle's known answers on the chip."),
     as_json: bool = JSON,
 ) -> None:
     """Check that this machine can run on the NPU.
@@ -39,4 +37,4 @@ def command(
     if failed:
         spare = "" if "Python" in failed else " `--device cpu` needs none of them."
         raise CheckError(f"This machine cannot run on the NPU yet: {', '.join(failed)} failed.{spare}")
-    typer.echo(f"Ready. Next: kanfif-edge parity {bundle or 'BUNDLE'} --device npu", err=True)
+    typer.echo(f"Ready. Next: kanfif-edge qualify {bundle or 'BUNDLE'} -o report.zip", err=True)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -20,6 +21,7 @@ from kanfif_edge.ascend.atc_errors import DIAGNOSES, AtcError
 from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.bundle.manifest import write_manifest
 from kanfif_edge.errors import CheckError, InputError, SetupError
+from tests.commands import invoke
 from tests.daemons import is_running, wait_for
 from tests.standins.atc import Toolkit, add_om
 from tests.standins.atc_om import read_om
@@ -126,11 +128,33 @@ def test_convert_keeps_the_bundle_when_there_is_no_atc(cyclone_checkpoint, tmp_p
 
 def test_the_fp32_graph_serves_a_release_that_rejects_fp16(toolkit, bundle):
     toolkit.misbehave("rejects-fp16")
-    failed = run_cli("build", bundle.path, "--soc", SOC, env=toolkit.env)
-    assert failed.returncode == 2 and "--from-fp32" in failed.stderr
-    assert run_cli("build", bundle.path, "--soc", SOC, "--from-fp32", env=toolkit.env).returncode == 0
+    result = invoke("build", bundle.path, "--soc", SOC)
+    assert result.returncode == 0 and "Trying the FP32 graph" in result.stderr
     assert read_om(bundle.path / f"model.{SOC}.om")[1] == (bundle.path / "model.fp32.onnx").read_bytes()
-    assert toolkit.calls[1]["flags"]["precision_mode"] == "force_fp16"
+    assert [call["flags"]["precision_mode"] for call in toolkit.calls] == ["allow_fp32_to_fp16", "force_fp16"]
+    assert Bundle(bundle.path).manifest.om(SOC).precision == "fp32"
+    assert re.search("(?s)run failed.*run success", (bundle.path / f"atc.{SOC}.log").read_text())
+
+
+@pytest.mark.parametrize(
+    ("block", "words"),
+    [
+        ("EZ3003: No supported Ops kernel and engine are found for [c], optype [Conv2D].", "kernels package"),
+        ("E10044: The available memory is [1700000] KB.", "2 GiB"),
+        ("E40000: Failed to import te.platform.log_util.", "ATC's Python"),
+        ("E40001: Value [x] for environment variable [PATH] is invalid.", "environment variables"),
+        ("E20002: Value [x] for environment variable [ASCEND_OPP_PATH] is invalid.", "environment variables"),
+    ],
+)
+def test_a_fault_of_the_set_up_is_not_blamed_on_the_graph(toolkit, bundle, block, words):
+    toolkit.misbehave(f"say:{block}")
+    result = invoke("build", bundle.path, "--soc", SOC)
+    assert (result.returncode, len(toolkit.calls)) == (2, 1) and words in result.stderr
+
+
+def test_a_missed_kernel_is_reported_after_success(toolkit, bundle):
+    toolkit.misbehave("ai-cpu")
+    assert "no preferred kernel for Cast_1" in invoke("build", bundle.path, "--soc", SOC).stderr
 
 
 @pytest.mark.parametrize("from_fp32", [False, True])

@@ -18,7 +18,10 @@ from tests.standins.board import Board
 LIBRARIES = {
     "ais_bench-2023": {"libraries": ["ais_bench"], "year": 2023},
     "ais_bench-2024": {"libraries": ["ais_bench"], "year": 2024},
-    "acllite": {"libraries": ["acllite"]},
+    "ais_bench-2025": {"libraries": ["ais_bench"], "year": 2025},
+    "acllite": {"libraries": ["acllite"], "runtime": "acllite"},
+    "acl-module": {"libraries": ["pyacl"]},
+    "acl-card": {"libraries": ["pyacl"], "run_mode": 1},
 }
 SESSION = ["init", "load", "unload", "finalize"]
 each_library = pytest.mark.parametrize("settings", LIBRARIES.values(), ids=LIBRARIES)
@@ -28,9 +31,12 @@ each_library = pytest.mark.parametrize("settings", LIBRARIES.values(), ids=LIBRA
 def start(tmp_path, monkeypatch, cyclone_bundle):
     """Gives a board and a bundle built for it. Forgetting the modules stands for a new process."""
 
-    def start(**settings):
+    def start(runtime=None, **settings):
         board = Board(tmp_path / "board", **settings).install(monkeypatch)
-        return board, Bundle(board.build(cyclone_bundle))
+        bundle = Bundle(board.build(cyclone_bundle, name="模型 (new)"))
+        bundle.choose("Ascend310B1", "default", runtime)
+        (bundle.path / om_name("Ascend310B1")).chmod(0o664)  # ais_bench of 2025 refuses that, and the path
+        return board, bundle
 
     yield start
     gc.collect(1)
@@ -52,7 +58,7 @@ def on_cpu(bundle, feeds):
 
 def replace_om(bundle, content):
     (bundle.path.parent / "other.om").write_bytes(content)
-    bundle.add_file(bundle.path.parent / "other.om", om_name("Ascend310B1"))
+    bundle.add_om(bundle.path.parent / "other.om", "Ascend310B1")
 
 
 @each_library
@@ -97,8 +103,10 @@ def test_a_failed_call_is_explained_and_the_next_one_works(start, settings):
     board, bundle = start(**settings)
     runner, feeds = open_npu(bundle), random_feeds(bundle)
     board.set(fault="error", once=True)
-    with pytest.raises(DeviceError, match=r"could not run the model.*507011 \(the chip failed"):
+    with pytest.raises(DeviceError, match=r"could not run the model.*the chip failed while") as failure:
         runner.infer(feeds)
+    assert ("execute model failed" if "year" in settings else "507011") in str(failure.value)
+    assert "/var/log/npu/slog" in str(failure.value)
     np.testing.assert_allclose(runner.infer(feeds), on_cpu(bundle, feeds), atol=2e-3)
     runner.close()
 
@@ -106,9 +114,10 @@ def test_a_failed_call_is_explained_and_the_next_one_works(start, settings):
 @each_library
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_a_failed_load_is_explained(start, settings):
-    _, bundle = start(fault="load", **settings)
+    board, bundle = start(fault="load", **settings)
     with pytest.raises(DeviceError, match=r"could not load .*model.Ascend310B1.om.*newer CANN"):
         open_npu(bundle)
+    assert "leak" not in board.events()
 
 
 @each_library
@@ -137,16 +146,49 @@ def test_the_timing_lists_of_ais_bench_stop_growing(start, year, monkeypatch):
     runner.close()
 
 
-@pytest.mark.parametrize(("asked", "taken"), [(None, "ais_bench"), ("acllite", "acllite")])
-def test_ais_bench_is_preferred_unless_acllite_is_asked_for(start, asked, taken):
+@pytest.mark.parametrize(("asked", "taken"), [(None, "acl"), ("ais_bench", "ais_bench")])
+def test_acl_is_preferred_unless_another_is_asked_for_or_recorded(start, asked, taken):
     _, bundle = start(libraries=["ais_bench", "acllite"])
     runner = open_npu(bundle, asked)
     runner.close()
     assert runner.runtime == taken
+    bundle.choose("Ascend310B1", "default", "acllite")
+    assert check_npu(bundle, asked).runtimes == ((asked,) if asked else ("acllite", "acl", "ais_bench"))
+
+
+def test_acl_allocates_once_and_copies_each_input_once_from_where_it_lies(start, monkeypatch):
+    _, bundle = start(libraries=["pyacl"], memoize=True)
+    import acl
+
+    runner, feeds, sources, copy = open_npu(bundle), random_feeds(bundle), [], acl.rt.memcpy
+    monkeypatch.setattr(acl.rt, "memcpy", lambda *given: sources.append(given[2]) or copy(*given))
+    acl.standin_calls.clear()
+    first, second = runner.infer(feeds), runner.infer(feeds)
+    assert acl.standin_calls == {"_execute": 2, "_memcpy": 8}
+    assert set(sources[:2]) == {feed.ctypes.data for feed in feeds}
+    assert not np.shares_memory(first[0], second[0])
+    runner.close()
+
+
+@each_library
+def test_the_device_is_the_one_numbered(start, settings):
+    board, bundle = start(devices=2, **settings)
+    with pytest.raises(DeviceError, match=r"no npu:2.*lists 2"):
+        open_npu(bundle, index=2)
+    open_npu(bundle, index=1).close()
+    assert board.devices_opened() == [1]
+
+
+def test_the_stand_in_of_2025_refuses_the_bundles_own_file(start):
+    _, bundle = start()
+    from ais_bench.infer.interface import InferSession
+
+    with pytest.raises(ValueError, match="illegal"):
+        InferSession(0, str(bundle.path / om_name("Ascend310B1")))
 
 
 def test_a_library_that_cannot_be_imported_gives_way_unless_it_was_asked_for(start, tmp_path, monkeypatch):
-    _, bundle = start(libraries=["acllite"])
+    _, bundle = start("ais_bench", libraries=["pyacl"])
     (tmp_path / "site/ais_bench/infer").mkdir(parents=True)
     (tmp_path / "site/ais_bench/infer/interface.py").write_text(
         "raise ImportError('libascendcl.so: cannot open shared object file')"
@@ -156,7 +198,7 @@ def test_a_library_that_cannot_be_imported_gives_way_unless_it_was_asked_for(sta
         open_npu(bundle, "ais_bench")
     runner = open_npu(bundle)
     runner.close()
-    assert runner.runtime == "acllite"
+    assert runner.runtime == "acl"
 
 
 def test_acllite_is_found_from_its_parent_folder(start, tmp_path, monkeypatch):
@@ -165,7 +207,7 @@ def test_acllite_is_found_from_its_parent_folder(start, tmp_path, monkeypatch):
     _, bundle = start(libraries=["pyacl"])
     shutil.copytree(HERE / "acllite", tmp_path / "common/acllite")
     monkeypatch.syspath_prepend(tmp_path / "common")
-    runner = open_npu(bundle)
+    runner = open_npu(bundle, "acllite")
     runner.close()
     assert runner.runtime == "acllite"
 
@@ -175,11 +217,11 @@ def test_missing_runtimes_are_named_and_namesakes_do_not_count(start, tmp_path, 
     (tmp_path / "site/ais_bench/benchmark").mkdir(parents=True)
     (tmp_path / "site/ais_bench/__init__.py").touch()
     monkeypatch.syspath_prepend(tmp_path / "site")
-    with pytest.raises(DeviceError, match="neither ais_bench nor acllite is installed"):
+    with pytest.raises(DeviceError, match="none of acl, ais_bench, acllite is installed"):
         check_npu(bundle)
     with pytest.raises(DeviceError, match=r"acllite is not installed.*PYTHONPATH"):
         check_npu(bundle, "acllite")
-    with pytest.raises(InputError, match="Use ais_bench or acllite"):
+    with pytest.raises(InputError, match="Use one of acl, ais_bench, acllite"):
         check_npu(bundle, "tensorrt")
 
 
@@ -212,7 +254,7 @@ def test_a_truncated_om_never_reaches_the_library(start):
     assert board.events() == []
 
 
-@pytest.mark.parametrize("library", ["ais_bench", "acllite"])
+@pytest.mark.parametrize("library", ["ais_bench", "pyacl"])
 @pytest.mark.parametrize(
     ("names", "dtype", "track", "complaint"),
     [

@@ -1,12 +1,15 @@
 import json
 import os
+import shutil
+import site
+from types import SimpleNamespace
 
 import pytest
 
 from kanfif_edge.ascend.discovery import find_npu_smi
 from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.runtime.npu import doctor
-from tests.standins.atc import Toolkit
+from tests.standins.atc import Toolkit, add_om
 from tests.standins.board import Board
 from tests.support import run_cli
 
@@ -57,7 +60,7 @@ def test_a_sound_board_has_no_troubles(examine):
         ({"soc": "Ascend910B3"}, {"Chip": "FAIL"}, "310 or 310B"),
         ({"driver": "refuse"}, {"Driver": "FAIL", "Chip": "FAIL"}, "dmesg"),
         ({"driver": "refuse", "libraries": ["acllite"]}, {"Driver": "warn"}, "dmesg"),
-        ({"libraries": []}, {"ais_bench": "FAIL", "acllite": "FAIL"}, "aclruntime"),
+        ({"libraries": []}, {"acl": "FAIL", "ais_bench": "FAIL", "acllite": "FAIL"}, "set_env.sh"),
     ],
     ids=str,
 )
@@ -89,6 +92,37 @@ def test_a_bundle_is_matched_with_the_chip(examine, cyclone_bundle):
     checks = examine(bundle=Bundle(cyclone_bundle))
     assert troubles(checks) == {"Bundle": "FAIL"}
     assert "--soc Ascend310B1" in checks["Bundle"].fix
+
+
+@pytest.mark.parametrize("fault", [None, "load"])
+def test_a_bundle_is_sound_only_if_it_runs(examine, cyclone_bundle, tmp_path, fault):
+    add_om(shutil.copytree(cyclone_bundle, tmp_path / "bundle"))
+    checks = examine(bundle=Bundle(tmp_path / "bundle"), fault=fault)
+    assert troubles(checks) == ({"Bundle": "FAIL"} if fault else {})
+
+
+def test_the_runtime_alone_is_set_up_by_its_own_variable(examine, tmp_path, monkeypatch):
+    monkeypatch.setenv("ASCEND_NNRT_HOME", str(tmp_path / "Ascend/nnrt/latest"))
+    checks = examine(cann="6.0.1", atc_numpy=None, sourced=False)
+    assert troubles(checks) == {} and checks["CANN"].detail.startswith("6.0.1 in ")
+
+
+def test_what_a_new_user_of_a_module_lacks_is_named(examine, tmp_path, monkeypatch):
+    names = {"HwHiAiUser": 1000, "HwDmUser": 1101, "HwBaseUser": 1102, "audio": 29}
+    groups = [SimpleNamespace(gr_name=name, gr_gid=number) for name, number in names.items()]
+    monkeypatch.setattr(doctor.grp, "getgrall", lambda: groups)
+    monkeypatch.setattr(os, "getgroups", lambda: [1000])
+    monkeypatch.setattr(os, "geteuid", lambda: 1001)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1 << 20))
+    monkeypatch.setattr(doctor, "BINDING_SCRIPT", tmp_path)
+    (tmp_path / "user/ais_bench").mkdir(parents=True)
+    monkeypatch.setattr(site, "getusersitepackages", lambda: str(tmp_path / "user"))
+    (tmp_path / "sudo").symlink_to(shutil.which("false"))
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    checks = examine(libraries=["pyacl"])
+    assert troubles(checks) == {"Groups": "warn", "Home": "warn", "sudo": "warn"}
+    assert "-aG HwDmUser,HwBaseUser " in checks["Groups"].fix
+    assert "include-system-site-packages" in checks["ais_bench"].fix
 
 
 @pytest.mark.skipif(find_npu_smi() is not None, reason="this machine has an Ascend driver")

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from kanfif_edge.bundle.folder import NPU_GRAPH, Bundle, om_name
+from kanfif_edge.bundle.folder import Bundle
 from tests.standins.atc_om import om_bytes
 
 PROGRAM = Path(__file__).with_name("atc_program.py")
@@ -59,11 +59,10 @@ class Toolkit:
         return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
 
-def add_om(bundle_path, soc="Ascend310B1", built_for=None):
+def add_om(bundle_path, soc="Ascend310B1", built_for=None, form="default"):
     """Adds what the stand-in would build, without starting it. `built_for` mislabels it."""
     bundle = Bundle(bundle_path)
     with tempfile.NamedTemporaryFile() as om:
-        om.write(om_bytes(built_for or soc, (bundle.path / NPU_GRAPH).read_bytes()))
+        om.write(om_bytes(built_for or soc, bundle.onnx_path(form).read_bytes()))
         om.flush()
-        bundle.add_file(Path(om.name), om_name(soc))
-    return bundle.path / om_name(soc)
+        return bundle.add_om(Path(om.name), soc, form)

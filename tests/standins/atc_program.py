@@ -42,7 +42,7 @@ def parse(arguments):
     flags = {}
     for argument in arguments:
         name, _, value = argument.removeprefix("--").partition("=")
-        if name in flags or name not in {*CHOICES, *PATHS, "input_shape"}:
+        if name in flags or name not in {*CHOICES, *PATHS, "input_shape", "input_fp16_nodes"}:
             invalid(name, value, "unknown or repeated")
         if name in CHOICES and value not in CHOICES[name]:
             invalid(name, value, "not supported")
@@ -79,6 +79,8 @@ def check_model(model, flags, kept):
             fail(f"E10016: Opname [{name}] specified in [--input_shape] is not found in the model")
         if sizes != ",".join(map(str, shapes[name])):
             invalid("input_shape", entry, f"the model has {shapes[name]}")
+    for name in set(filter(None, flags.get("input_fp16_nodes", "").split(";"))) - shapes.keys():
+        fail(f"E10016: Opname [{name}] specified in [--input_fp16_nodes] is not found in the model")
     if flags.get("input_format") == "ND" and any(len(shape) > 4 for shape in shapes.values()):
         invalid("input_format", "ND", "it takes at most 4 dimensions")
     if kept and flags.get("precision_mode") == "must_keep_origin_dtype":
@@ -141,7 +143,8 @@ def main(home, *arguments):
     else:
         build(flags, kept, behaviour)
     print("ATC run success, welcome to the next use.")
-    print("W11001: Op [Cast_1] does not hit the high-priority operator information library.")
+    if behaviour == "ai-cpu":
+        print("W11001: Op [Cast_1] does not hit the high-priority operator information library.")
 
 
 if __name__ == "__main__":

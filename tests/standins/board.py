@@ -21,8 +21,12 @@ HERE = Path(__file__).resolve().parent
 LIBRARIES = {"ais_bench": ["ais_bench"], "acllite": ["acllite", "pyacl"], "pyacl": ["pyacl"]}
 DEFAULTS = {
     "soc": "Ascend310B1",
-    "year": 2024,  # of ais_bench's interface: 2023 or 2024
+    "devices": 1,
+    "run_mode": 0,  # 0 on a module, 1 beside a PCIe card
+    "year": 2025,  # of ais_bench's interface: 2023, 2024 or 2025
     "fault": None,  # hang, crash, wrong (numbers), error (a failed call), load (a failed load)
+    "only": None,  # the one runtime that the fault strikes
+    "only_batch": None,  # the batch size of the models that it strikes
     "after": 0,  # calls that each new session answers before the fault; its known answers count
     "once": False,  # whether the fault clears itself when it strikes
     "delay_ms": 0,  # added to each call, holding the GIL
@@ -74,6 +78,9 @@ class Board:
     def events(self):
         """What happened to the chip, in every process: init, load, unload, finalize, and each fault."""
         return (self.folder / "events").read_text().split()
+
+    def devices_opened(self):
+        return [int(index) for index in (self.folder / "devices").read_text().split()]
 
     def build(self, bundle, soc=None, name="bundle"):
         """A copy of `bundle` with a stand-in .om for this board's chip, or for `soc`."""

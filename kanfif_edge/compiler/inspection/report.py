@@ -76,7 +76,7 @@ def _sizes(model: ir.Model) -> dict[str, int]:
 
 
 def _refusals(bundle: Bundle | None, chip: Chip) -> list[Finding]:
-    reason = refusal(bundle.manifest, chip) if bundle else None
+    reason = refusal(bundle.manifest.form(), chip) if bundle else None
     remedy = "Use --device cpu, or convert with a larger --tolerance"
     return [Finding("rejected", "the model", "precision", reason.rstrip("."), remedy)] if reason else []
 

@@ -12,9 +12,8 @@ from typing import Any, Sequence
 
 import numpy as np
 
-from kanfif_edge.runtime.npu.library import DEVICE_ID, Library, Port
-
-_DTYPES = {0: "float32", 1: "float16", 2: "int8", 3: "int32", 4: "uint8", 9: "int64", 12: "bool"}
+from kanfif_edge.runtime.npu.acl import describe
+from kanfif_edge.runtime.npu.library import Library, Port
 
 
 def _folder() -> Path | None:
@@ -48,29 +47,16 @@ class AclLite(Library):
         self._resource: Any = None
         self._model: Any = None
 
-    def load(self, om: Path) -> tuple[list[Port], list[Port]]:
+    def load(self, om: Path, index: int) -> tuple[list[Port], list[Port]]:
         with redirect_stdout(io.StringIO()):
-            self._resource = self._resources.AclLiteResource(DEVICE_ID)
+            self._resource = self._resources.AclLiteResource(index)
             self._resource.init()
             self._model = self._model_class(str(om))
         # AclLiteModel has no public description of its tensors, and only logs a model that it cannot find.
         description = self._model._model_desc
         if description is None:
             raise RuntimeError("AclLiteModel loaded nothing")
-        return self._ports(description, "input"), self._ports(description, "output")
-
-    def _ports(self, description: int, side: str) -> list[Port]:
-        def ask(question: str, *index: int) -> Any:
-            return getattr(self._acl.mdl, question)(description, *index)
-
-        ports = []
-        for index in range(ask(f"get_num_{side}s")):
-            dims, status = ask(f"get_{side}_dims", index)
-            if status:
-                raise RuntimeError(f"acl.mdl.get_{side}_dims returned {status}")
-            name, code = ask(f"get_{side}_name_by_index", index), ask(f"get_{side}_data_type", index)
-            ports.append(Port(name, tuple(dims["dims"]), _DTYPES.get(code, f"ACL type {code}")))
-        return ports
+        return describe(self._acl, description)
 
     def execute(self, feeds: list[np.ndarray]) -> Sequence[np.ndarray]:
         # A failure returns None, and its status is only printed.

@@ -1,15 +1,21 @@
-"""ais_bench's InferSession, in its 2023 and 2024 interfaces."""
+"""ais_bench's InferSession, in its interfaces of 2023 to 2025."""
 
 from __future__ import annotations
 
+import os
+import shutil
+import sys
+import tempfile
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Iterator, Sequence
 
 import numpy as np
 
-from kanfif_edge.runtime.npu.library import DEVICE_ID, Library, Port
+from kanfif_edge.ascend.scratch import scratch_folder
+from kanfif_edge.runtime.npu.library import Library, Port
 
 _CALLS_PER_RESET = 256
 
@@ -28,17 +34,50 @@ class AisBench(Library):
     def __init__(self) -> None:
         self._interface = import_module("ais_bench.infer.interface")
         self._session: Any = None
-        self._calls = 0
+        self._calls, self._complaint = 0, ""
+        self._printed = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
 
-    def load(self, om: Path) -> tuple[list[Port], list[Port]]:
-        self._session = self._interface.InferSession(DEVICE_ID, str(om))
+    def load(self, om: Path, index: int) -> tuple[list[Port], list[Port]]:
+        # Since June 2024 it refuses a file that is group-writable, a link, another's, or at an unusual path.
+        with scratch_folder() as folder, self._listening():
+            copy = folder / "model.om"
+            copy.touch(0o600)
+            shutil.copyfile(om, copy)
+            self._session = self._interface.InferSession(index, str(copy))
         return _ports(self._session.get_inputs()), _ports(self._session.get_outputs())
 
     def execute(self, feeds: list[np.ndarray]) -> Sequence[np.ndarray]:
         self._calls += 1
         if self._calls % _CALLS_PER_RESET == 0:
             self._forget_timings()
-        return self._session.infer(feeds)
+            self._forget_printed()
+        with self._listening():
+            return self._session.infer(feeds)
+
+    def last_complaint(self) -> str:
+        return self._complaint
+
+    @contextmanager
+    def _listening(self) -> Iterator[None]:
+        """aclruntime raises the same words for every failure, and prints the cause from native code."""
+        saved, self._complaint = os.dup(1), ""
+        os.dup2(self._printed.fileno(), 1)
+        try:
+            yield
+        except Exception:
+            sys.stdout.flush()
+            self._printed.seek(0)
+            lines = self._printed.read().decode(errors="replace").splitlines()
+            self._complaint = " ".join(line for line in lines if not line.startswith("[INFO]"))
+            self._forget_printed()
+            raise
+        finally:
+            os.dup2(saved, 1)
+            os.close(saved)
+
+    def _forget_printed(self) -> None:
+        self._printed.seek(0)
+        self._printed.truncate()
 
     def _forget_timings(self) -> None:
         """The library keeps the time of every execution, and of every copy to and from the chip."""
@@ -51,6 +90,7 @@ class AisBench(Library):
 
     def release(self) -> None:
         session, self._session = self._session, None
+        self._printed.close()
         if session is None:
             return
         try:

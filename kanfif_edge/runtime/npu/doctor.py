@@ -7,22 +7,29 @@ import os
 import platform
 import re
 import shlex
+import shutil
+import site
 import stat
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Iterator, NamedTuple
 
-from kanfif_edge.ascend.cann import Cann, find_cann
+from kanfif_edge.ascend.cann import Cann, find_cann, is_sourced
 from kanfif_edge.ascend.chips import find_chip
 from kanfif_edge.ascend.discovery import Npu, ask_driver, find_npu, find_npu_smi, probe_python, run_probe
 from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.errors import DeviceError, InputError, SetupError
+from kanfif_edge.runtime.model import load
 from kanfif_edge.runtime.npu.library import Library
 from kanfif_edge.runtime.npu.selection import RUNTIMES, find_om
 
 OK, WARN, FAIL, SKIP = "ok", "warn", "FAIL", "skip"
 DEVICE_FOLDER = Path("/dev")
 _NODES = ("davinci[0-9]*", "davinci_manager", "svm0", "ts_aisle", "devmm_svm", "hisi_hdc")
+_GROUPS = ("HwHiAiUser", "HwBaseUser", "HwDmUser")  # the device nodes, the driver's files, its management
+BINDING_SCRIPT = Path("/var/add_aicpu_tid_to_tasks.sh")
+_HOME_BYTES = 256 << 20
 _OLDEST_CANN = "6.0.1"
 _INSTALL_CANN = f"Install CANN {_OLDEST_CANN} or later (the toolkit, or nnrt to run only) from hiascend.com."
 
@@ -43,6 +50,8 @@ def examine(bundle: Bundle | None) -> Iterator[Check]:
     yield _driver(npu)
     yield _chip(npu)
     yield _permissions(npu)
+    if npu is not None:
+        yield from (_groups(), _home(), *_sudo())
     yield from _runtimes()
     if bundle is not None:
         yield _om(bundle, npu)
@@ -71,7 +80,7 @@ def _cann() -> Iterator[Check]:
     found = f"{version or 'An unknown version'}{f' in {cann.home}' if cann.home else ''}"
     if version and _release(version) < _release(_OLDEST_CANN):
         yield Check("CANN", FAIL, f"{found} is too old.", _INSTALL_CANN)
-    elif cann.script:
+    elif not is_sourced() and cann.script:
         fix = f"Run `source {shlex.quote(str(cann.script))}`, and add that to ~/.bashrc."
         yield Check("CANN", WARN, f"{found}, but this shell is not set up for it.", fix)
     else:
@@ -157,6 +166,41 @@ def _permissions(npu: Npu | None) -> Check:
     return Check("Permissions", FAIL, f"This user cannot read and write {names}.", fix)
 
 
+def _groups() -> Check:
+    present = [group for group in grp.getgrall() if group.gr_name in _GROUPS]
+    mine = {os.getegid(), *os.getgroups()}
+    lacking = ",".join(group.gr_name for group in present if group.gr_gid not in mine)
+    if lacking and os.geteuid():
+        fix = f"Run `sudo usermod -aG {lacking} $USER`, and log in again."
+        return Check("Groups", WARN, f"This user is not in {lacking}, so the device may not open.", fix)
+    return Check("Groups", OK, "This user lacks none of the driver's groups")
+
+
+def _home() -> Check:
+    home = os.environ.get("HOME", "")
+    if os.access(home, os.W_OK) and shutil.disk_usage(home).free >= _HOME_BYTES:
+        return Check("Home", OK, f"{home} has room for CANN's AI CPU kernels")
+    detail = (
+        f"HOME ({home or 'unset'}) is not writable or is nearly full, and CANN unpacks its kernels there."
+    )
+    return Check("Home", WARN, detail, f"Set HOME to a writable folder with {_HOME_BYTES >> 20} MB free.")
+
+
+def _sudo() -> Iterator[Check]:
+    """Where the script exists, CANN runs it through sudo to open the device. This only asks if it may."""
+    if not BINDING_SCRIPT.exists():
+        return
+    try:
+        run_probe(["sudo", "-n", "-l", str(BINDING_SCRIPT)], "sudo")
+    except DeviceError:
+        fix = (
+            "Copy HwHiAiUser's line for it in /etc/sudoers to this user, and leave out deploy/hardening.conf."
+        )
+        yield Check("sudo", WARN, f"CANN runs {BINDING_SCRIPT} through sudo, which this user cannot.", fix)
+    else:
+        yield Check("sudo", OK, f"This user may run {BINDING_SCRIPT}")
+
+
 def _runtimes() -> list[Check]:
     """One library is enough."""
     checks = [_runtime(kind) for kind in RUNTIMES.values()]
@@ -168,7 +212,7 @@ def _runtimes() -> list[Check]:
 
 def _runtime(kind: type[Library]) -> Check:
     if not kind.installed():
-        return Check(kind.name, SKIP, "Not installed. Either runtime will do.")
+        return Check(kind.name, SKIP, "Not installed. Any one runtime will do.", _if_hidden(kind))
     try:
         probe_python(f"from {kind.__module__} import {kind.__name__} as kind; kind()", "Importing it")
     except DeviceError as error:
@@ -176,10 +220,25 @@ def _runtime(kind: type[Library]) -> Check:
     return Check(kind.name, OK, "Installed, and it imports")
 
 
+def _if_hidden(kind: type[Library]) -> str:
+    """The fix, if the board's own Python has a library that this virtual environment hides."""
+    system = [*site.getsitepackages([sys.base_prefix]), site.getusersitepackages()]
+    if not any(Path(folder, kind.name).is_dir() for folder in system if folder not in sys.path):
+        return ""
+    return (
+        f"The system has it. To use that, set include-system-site-packages = true in {sys.prefix}/pyvenv.cfg."
+    )
+
+
 def _om(bundle: Bundle, npu: Npu | None) -> Check:
     if npu is None:
         return Check("Bundle", SKIP, "Its files are intact, but there is no chip to match an .om with.")
     try:
-        return Check("Bundle", OK, str(find_om(bundle, npu.soc)))
+        om = find_om(bundle, npu.soc)
     except DeviceError as error:
         return Check("Bundle", FAIL, f"It has no usable .om for the {npu.soc}.", str(error))
+    try:
+        with load(bundle, "npu", restart=False) as model:
+            return Check("Bundle", OK, f"{om} gives its known answers under {model.queue.runtime}")
+    except DeviceError as error:
+        return Check("Bundle", FAIL, f"{om} does not work on this chip.", str(error))

@@ -8,8 +8,6 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 
-DEVICE_ID = 0
-
 
 class Port(NamedTuple):
     """An input or output, as the loaded .om describes it."""
@@ -44,8 +42,8 @@ class Library(ABC):
         """Imports the library, and does not touch the chip."""
 
     @abstractmethod
-    def load(self, om: Path) -> tuple[list[Port], list[Port]]:
-        """Returns the inputs and the outputs, in the order that `execute` uses."""
+    def load(self, om: Path, index: int) -> tuple[list[Port], list[Port]]:
+        """Loads onto device `index`. Returns the inputs and the outputs, in the order that `execute` uses."""
 
     @abstractmethod
     def execute(self, feeds: list[np.ndarray]) -> Sequence[np.ndarray]: ...
@@ -53,3 +51,7 @@ class Library(ABC):
     @abstractmethod
     def release(self) -> None:
         """Frees whatever `load` got as far as taking, last first."""
+
+    def last_complaint(self) -> str:
+        """What the library said of its last failure, beyond the exception."""
+        return ""

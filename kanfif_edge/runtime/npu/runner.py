@@ -10,7 +10,8 @@ from typing import Sequence
 
 import numpy as np
 
-from kanfif_edge.bundle.manifest import Manifest, Tensor
+from kanfif_edge.ascend.cann import log_folder
+from kanfif_edge.bundle.manifest import Form, Tensor
 from kanfif_edge.errors import DeviceError, InputError
 from kanfif_edge.runtime.npu.library import Library, Port
 from kanfif_edge.runtime.runner import Runner
@@ -18,27 +19,39 @@ from kanfif_edge.runtime.runner import Runner
 _REBUILD = "Build it again with `kanfif-edge build`, using a CANN no newer than the board's."
 _STATUSES = {
     "100002": "ACL was already initialised in this process",
+    "107001": "there is no device with that number",
     "145000|145002": "the .om is damaged, or from a newer CANN",
     "200000|207001|245000": "the NPU is out of memory",
     "507011|507015|507018": "the chip failed while executing the model",
     "507033|507899": "the driver could not set the device up",
 }
+# For ais_bench, which discards ACL's status.
+_USUAL_IN_LOADING = "usually the .om is from a newer CANN than the board's, or the NPU is out of memory"
+_USUAL_IN_RUNNING = "usually the chip failed while executing the model"
+_QUOTED_CHARACTERS = 600
+_FP16_MAX = 65504.0
 
 
 class NpuRunner(Runner):
     device = "npu"
     static = True
 
-    def __init__(self, library: Library, om: Path, manifest: Manifest) -> None:
-        self.batch, self.runtime = manifest.batch, library.name
-        self._library, self._manifest, self._closed = library, manifest, False
+    def __init__(self, library: Library, om: Path, form: Form, index: int = 0) -> None:
+        self.batch, self.runtime = form.batch, library.name
+        self._library, self._form, self._closed = library, form, False
+        self._wanted = [(np.dtype(np.float32), tensor.shape) for tensor in form.inputs]
         try:
             try:
-                inputs, outputs = library.load(om)
+                inputs, outputs = library.load(om, index)
             except Exception as error:
-                raise self._failure(f"load {om}", error) from None
-            self._feed_order = np.argsort(_match(manifest.inputs, inputs, om, "input")).tolist()
-            self._output_order = _match(manifest.outputs, outputs, om, "output")
+                raise self._failure(f"load {om}", error, _USUAL_IN_LOADING) from None
+            places = _match(form.inputs, inputs, om, "input")
+            # For each of the .om's inputs: which feed it takes and, if it is FP16, where that is converted.
+            self._feeding = [
+                (source, np.empty(port.shape, np.float16) if port.dtype == "float16" else None)
+                for source, port in zip(np.argsort(places).tolist(), inputs)
+            ]
+            self._output_order = _match(form.outputs, outputs, om, "output")
         except DeviceError:
             with suppress(DeviceError):
                 self.close()
@@ -48,19 +61,20 @@ class NpuRunner(Runner):
         if self._closed:
             raise DeviceError("The NPU session is closed. Load the bundle again.")
         given = [(feed.dtype, feed.shape) for feed in feeds]
-        if given != [(np.float32, tensor.shape) for tensor in self._manifest.inputs]:
-            wanted = ", ".join(f"{tensor.name} float32 {tensor.shape}" for tensor in self._manifest.inputs)
+        if given != self._wanted:
+            wanted = ", ".join(f"{tensor.name} float32 {tensor.shape}" for tensor in self._form.inputs)
             got = ", ".join(f"{dtype} {shape}" for dtype, shape in given)
             raise InputError(f"The NPU's graph takes {wanted}, in that order, and was given {got}.")
         try:
-            # The libraries read from an array's address, whatever its strides, and refuse subclasses.
-            outputs = self._library.execute([np.ascontiguousarray(feeds[i]) for i in self._feed_order])
+            outputs = self._library.execute(
+                [_readable(feeds[source], half) for source, half in self._feeding]
+            )
             return [
                 _checked(outputs[index], tensor)
-                for index, tensor in zip(self._output_order, self._manifest.outputs)
+                for index, tensor in zip(self._output_order, self._form.outputs)
             ]
         except Exception as error:
-            raise self._failure("run the model", error) from None
+            raise self._failure("run the model", error, _USUAL_IN_RUNNING) from None
 
     def close(self) -> None:
         self._closed = True
@@ -69,21 +83,30 @@ class NpuRunner(Runner):
         except Exception as error:
             raise self._failure("release the NPU", error) from None
 
-    def _failure(self, action: str, error: Exception) -> DeviceError:
+    def _failure(self, action: str, error: Exception, usually: str = "") -> DeviceError:
         # The library's frames hold objects whose destructors must run before ACL ends.
         traceback.clear_frames(error.__traceback__)
         cause = str(error).strip().rstrip(".")
-        for statuses, meaning in _STATUSES.items():
-            if re.search(rf"\b({statuses})\b", cause):
-                cause += f" ({meaning})"
+        meanings = [words for statuses, words in _STATUSES.items() if re.search(rf"\b({statuses})\b", cause)]
+        meaning = "; ".join(meanings) or ("[ACL:" in cause and usually)
+        said = " ".join(self._library.last_complaint().split())[:_QUOTED_CHARACTERS].rstrip(".")
         return DeviceError(
-            f"{self.runtime} could not {action}: {cause}. "
-            "Run `kanfif-edge doctor`, and see CANN's log in ~/ascend/log."
+            f"{self.runtime} could not {action}: {cause}{f' ({meaning})' if meaning else ''}. "
+            + (f"It said: {said}. " if said else "")
+            + f"Run `kanfif-edge doctor`, and see CANN's log in {log_folder()}."
         )
 
 
+def _readable(feed: np.ndarray, half: np.ndarray | None) -> np.ndarray:
+    """The libraries read from an array's address, whatever its strides, and refuse subclasses."""
+    if half is None:
+        return np.ascontiguousarray(feed)
+    # It saturates, as the chip's own conversion does.
+    return np.clip(feed.reshape(half.shape), -_FP16_MAX, _FP16_MAX, out=half)
+
+
 def _match(tensors: Sequence[Tensor], ports: Sequence[Port], om: Path, side: str) -> list[int]:
-    """Where each of the manifest's tensors is in the .om, whose order ATC does not promise."""
+    """Where each of the form's tensors is in the .om, whose order ATC does not promise."""
     names = ", ".join(port.name for port in ports)
     if len(ports) != len(tensors):
         raise DeviceError(f"{om} has {len(ports)} {side}s ({names}), not {len(tensors)}. {_REBUILD}")
@@ -95,10 +118,10 @@ def _match(tensors: Sequence[Tensor], ports: Sequence[Port], om: Path, side: str
         if len(found) != 1:
             raise DeviceError(f"{om} has no single {side} named {tensor.name}, but {names}. {_REBUILD}")
         port = ports[found[0]]
-        if port.dtype != "float32" or _long_axes(port.shape) != _long_axes(tensor.shape):
+        if port.dtype != tensor.dtype or _long_axes(port.shape) != _long_axes(tensor.shape):
             raise DeviceError(
                 f"{om} has the {side} {tensor.name} as {port.dtype} {port.shape}, "
-                f"not float32 {tensor.shape}. {_REBUILD}"
+                f"not {tensor.dtype} {tensor.shape}. {_REBUILD}"
             )
         places += found
     return places

@@ -14,7 +14,8 @@ class AclLiteResource:
     def init(self):
         print("init resource stage:")
         try:
-            chip.init()
+            chip.init("acllite")
+            chip.set_device(self.device_id)
         except chip.AclError as error:
             raise Exception(f"acl.init failed ret_int={error.status}") from None
 

@@ -16,7 +16,8 @@ print(f"""{rule.replace("=", "-")}
 {rule.replace("=", "-")}
 | NPU     Name              | Health          | Power(W)     Temp(C)           Hugepages-Usage(page) |
 | Chip    Device            | Bus-Id          | AICore(%)    Memory-Usage(MB)                        |
-{rule}
-| 0       {name:<17} | {board["driver"]:<15} | {sensors:<52} |
+{rule}""")
+for index in range(board["devices"]):
+    print(f"""| {index}       {name:<17} | {board["driver"]:<15} | {sensors:<52} |
 | 0       0                 | NA              | 0            2166 / 7545                             |
 {rule}""")

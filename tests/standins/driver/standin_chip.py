@@ -1,4 +1,4 @@
-"""The stand-in chip under both libraries. It runs the ONNX graph inside a stand-in .om, on Python 3.7 too."""
+"""The stand-in chip under every library. It runs the ONNX graph inside a stand-in .om, on Python 3.7 too."""
 
 import ctypes
 import os
@@ -15,7 +15,7 @@ from standin_control import clear_fault, record, settings
 _LIBC_WITH_GIL = ctypes.PyDLL(None)
 _DTYPES = {"tensor(float)": np.dtype("float32"), "tensor(float16)": np.dtype("float16")}
 _read_om = runpy.run_path(str(Path(__file__).parents[1] / "atc_om.py"))["read_om"]
-_life = "new"
+_life, _runtime = "new", None
 
 
 class AclError(RuntimeError):
@@ -34,12 +34,20 @@ class Port(NamedTuple):
         return int(np.prod(self.shape)) * self.dtype.itemsize
 
 
-def init():
-    global _life
+def init(runtime):
+    global _life, _runtime
     if _life != "new":
         raise AclError(100002)
-    _life = "running"
+    _life, _runtime = "running", runtime
     record("init")
+
+
+def set_device(index):
+    if _life != "running":
+        raise AclError(100001)
+    if not 0 <= index < settings()["devices"]:
+        raise AclError(107001)
+    record(index, "devices")
 
 
 def finalize():
@@ -57,7 +65,7 @@ def raw_bytes(array):
 
 class Model:
     def __init__(self, path):
-        self._calls, self._answers = 0, {}
+        self._calls, self._answers, self.inputs = 0, {}, []
         soc, graph = _read_om(path)
         if _life != "running":
             raise AclError(100001)
@@ -78,6 +86,10 @@ class Model:
 
     def _strikes(self, board, faults):
         if board["fault"] not in faults or self._calls < board["after"]:
+            return None
+        if board["only"] not in (None, _runtime):
+            return None
+        if board["only_batch"] not in (None, *(port.shape[0] for port in self.inputs)):
             return None
         if board["once"]:
             clear_fault()

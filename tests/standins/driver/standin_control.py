@@ -19,6 +19,6 @@ def clear_fault():
     draft.replace(_folder() / "control.json")
 
 
-def record(event):
-    with (_folder() / "events").open("a") as stream:
-        stream.write(event + "\n")
+def record(event, file="events"):
+    with (_folder() / file).open("a") as stream:
+        print(event, file=stream)

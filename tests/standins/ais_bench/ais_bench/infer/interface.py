@@ -1,8 +1,10 @@
-"""Stands in for ais_bench's InferSession of 2023 or 2024, with the habits that matter to a caller."""
+"""Stands in for ais_bench's InferSession of 2023, 2024 or 2025, with the habits that matter to a caller."""
 
 import enum
 import os
+import re
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -37,14 +39,24 @@ def _describe(ports):
     ]
 
 
+def _complain(words):
+    """ACL's status is discarded, and the cause is only printed."""
+    os.write(1, b"[ERROR] %s\n" % words)
+
+
 class _Session:
     def __init__(self, device_id, model_path, acl_json_path=None, debug=False, loop=1):
         if not isinstance(model_path, str) or not isinstance(device_id, int):
             raise TypeError("__init__(): incompatible constructor arguments")
-        chip.init()
+        chip.init("ais_bench")
+        chip.set_device(device_id)
         # Native code prints this, so replacing sys.stdout does not catch it.
         os.write(1, b"[INFO] acl init success\n")
-        self._model, self._times = chip.Model(model_path), []
+        try:
+            self._model, self._times = chip.Model(model_path), []
+        except chip.AclError:
+            _complain(b"load model from file failed")
+            raise RuntimeError("[1][ACL: invalid parameter]") from None
 
     def get_inputs(self):
         return _describe(self._model.inputs)
@@ -60,7 +72,11 @@ class _Session:
             raise RuntimeError("[-1][ACL: general failure]")
         _copy_times.extend(time.monotonic() for _ in feeds)
         self._times.append(time.monotonic())
-        return self._model.execute([chip.raw_bytes(feed) for feed in feeds])
+        try:
+            return self._model.execute([chip.raw_bytes(feed) for feed in feeds])
+        except chip.AclError:
+            _complain(b"execute model failed, modelId is 1")
+            raise RuntimeError("[-1][ACL: general failure]") from None
 
 
 class _Session2023(_Session):
@@ -96,4 +112,15 @@ class _Session2024(_Session):
         chip.finalize()
 
 
-InferSession = {2023: _Session2023, 2024: _Session2024}[settings()["year"]]
+class _Session2025(_Session2024):
+    def __init__(self, device_id, model_path, **options):
+        path = Path(model_path).absolute()
+        status = path.stat()
+        owned = status.st_uid == os.geteuid() or status.st_gid in os.getgroups()
+        plain = re.fullmatch(r"[A-Za-z0-9_/.-]+\.om", str(path))
+        if not plain or not owned or path.is_symlink() or status.st_mode & 0o022:
+            raise ValueError("The path string is illegal. Please check.")
+        super().__init__(device_id, model_path, **options)
+
+
+InferSession = {2023: _Session2023, 2024: _Session2024, 2025: _Session2025}[settings()["year"]]

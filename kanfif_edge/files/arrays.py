@@ -16,6 +16,7 @@ from typing import Iterator, NamedTuple, Sequence
 import numpy as np
 
 from kanfif_edge.errors import InputError
+from kanfif_edge.files.packed import read_member
 
 LONGEST_HEADER = 4096
 # NumPy parses headers with `ast`, which is not thread-safe in some releases of Python 3.11.
@@ -34,21 +35,21 @@ def read_npy(path: Path, max_bytes: int) -> np.ndarray:
 
 def read_npz(path: Path, max_bytes: int, names: Sequence[str] | None = None) -> dict[str, np.ndarray]:
     """The arrays called `names`, or all of them. `max_bytes` limits the archive's decompressed size."""
-    with _explained(path), zipfile.ZipFile(path) as archive:
+    with _explained(path), _archive(path, max_bytes) as archive:
         _check_size(sum(member.file_size for member in archive.infolist()), max_bytes, path)
         held = [member[: -len(".npy")] for member in archive.namelist() if member.endswith(".npy")]
         missing = [name for name in names or () if name not in held]
         if missing:
             raise InputError(f"{path.name} holds {held!r:.200} but lacks {missing}. Add those arrays.")
         return {
-            name: _array_in(np.frombuffer(_member(archive, f"{name}.npy"), np.uint8))
+            name: _array_in(np.frombuffer(bytearray(read_member(archive, f"{name}.npy")), np.uint8))
             for name in names or held
         }
 
 
-def _member(archive: zipfile.ZipFile, name: str) -> bytearray:
-    with archive.open(name) as stream:  # reading a stated size stops an archive that lies about it
-        return bytearray(stream.read(archive.getinfo(name).file_size))
+def _archive(path: Path, max_bytes: int) -> zipfile.ZipFile:
+    _check_size(path.stat().st_size, max_bytes + LONGEST_HEADER, path)  # opening it reads its whole index
+    return zipfile.ZipFile(path)
 
 
 class Layout(NamedTuple):

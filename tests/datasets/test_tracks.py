@@ -1,3 +1,4 @@
+import gzip
 import math
 import re
 import zipfile
@@ -144,6 +145,34 @@ def test_zips_folders_and_repeats_across_formats(tmp_path):
     assert [storm.id for storm in read_storms([tmp_path])] == ["OTHER", "WP022021"]
 
 
+def test_gzipped_decks_are_read_and_nothing_else_in_a_folder_goes_unnamed(tmp_path, caplog):
+    (tmp_path / "a.dat.gz").write_bytes(gzip.compress(deck_line().encode()))
+    (tmp_path / "cut.dat.gz").write_bytes(gzip.compress(deck_line().encode())[:30])
+    (tmp_path / "cut.zip").write_bytes(b"PK")
+    (tmp_path / "b.7z").touch()
+    assert [storm.name for storm in read_storms([tmp_path])] == ["ALPHA"]
+    assert all(name in caplog.text for name in ("cut.dat.gz", "cut.zip", "b.7z"))
+
+
+def test_among_many_files_a_bad_line_costs_only_itself(tmp_path, caplog):
+    lines = [deck_line(0), deck_line(6, lat="12.5"), deck_line(12), deck_line(18), deck_line(18, lat="300N")]
+    rows = [COLUMNS, ibtracs_row(lat=30), ibtracs_row(6, lat=30, wind="4O")]
+    storms = read_storms([write_lines(tmp_path / "a.dat", lines), write_lines(tmp_path / "b.csv", rows)])
+    assert [[fix.time.hour for fix in storm.fixes] for storm in storms] == [[0], [0, 12]]
+    assert all(part in caplog.text for part in ("a.dat, line 2", "two places", "b.csv, line 3"))
+
+
+def test_nines_are_missing_values(read):
+    (storm,) = read([deck_line(wind=999, pressure=9999, rmw=999), deck_line(6, pressure=999)])
+    assert all(map(math.isnan, storm.fixes[0][3:6])) and storm.fixes[1].pressure == 999
+
+
+def test_only_times_of_a_tropical_nature_are_samples(read):
+    natures = ["TS", "NR", "MX", "ET", "DS", "SS"]
+    rows = [f"{ibtracs_row(3 * step, status='')},{nature}" for step, nature in enumerate(natures)]
+    assert [each.time.hour for each in observations(read([f"{COLUMNS},NATURE", *rows]))] == [0, 3, 6]
+
+
 CLEAN = [
     COLUMNS,
     UNITS,
@@ -202,7 +231,7 @@ def test_a_deck_survives_a_spreadsheet(read):
         ([COLUMNS, ibtracs_row(lon="1.300.000")], "line 2: LON"),
         ([COLUMNS, ibtracs_row(lat="12,5")], "line 2 has more cells"),
         ([COLUMNS, ibtracs_row(pressure=99000)], "USA_PRES.*hPa"),
-        ([COLUMNS.replace("USA_RMW", "X"), ibtracs_row()], "lacks USA_RMW"),
+        ([COLUMNS.replace("USA_RMW", "X"), ibtracs_row()], "no column called USA_RMW"),
         ([deck_line().replace("2021041600", "2.02E+09")], "line 1.*spreadsheet"),
         ([deck_line(lat="12.5")], "tenths"),
         ([deck_line(), deck_line(6)[:35]], "line 2.*cut short"),
@@ -210,8 +239,12 @@ def test_a_deck_survives_a_spreadsheet(read):
         ([deck_line().replace("BEST", "OFCL")], "a-decks"),
         ([deck_line().replace("BEST", "BEST."), deck_line(6)], "line 1.*BEST line"),
         ([deck_line(), deck_line(6).replace("WP", "WP.")], "line 2.*BEST line"),
-        (["x" * 20000], "characters long"),
+        (["x" * (1 << 20)], "line of over"),
         ([], "neither"),
+        (["66666 0000  1 0007 1905 0 6 BETA  20200401", "2019080100 2 150 1300  998  18"], "CMA.*IBTrACS"),
+        (["66666 1905  1 0007 1905 0 6 BETA  20191001", "19080100 002 2 150 1300  998"], "JMA.*IBTrACS"),
+        (["EP072019,  BETA,  1,", "20190801, 0000,  , TS, 15.0N, 110.0W,  50,  990,"], "HURDAT2.*b-decks"),
+        (["CDF\x01"], "netCDF.*CSV"),
     ],
 )
 def test_what_cannot_be_read_names_its_cause(read, lines, cause):

@@ -12,6 +12,7 @@ import xarray
 from kanfif_edge.datasets.tornado import write_scene
 from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.base import Item, Skipped
+from kanfif_edge.tasks.tornado.netcdf import read_header
 from kanfif_edge.tasks.tornado.task import TornadoTask
 
 TASK = TornadoTask()
@@ -130,3 +131,13 @@ def test_damage_is_reported_file_by_file(scene, tmp_path):
     assert all(isinstance(each, Skipped) and "damaged" in each.reason for each in (cut, empty))
     with pytest.raises(InputError, match=r"inside\.nc is cut short, damaged"):
         inside.read()
+
+
+def test_other_radar_formats_are_told_what_they_are(tmp_path):
+    (tmp_path / "level2").write_bytes(b"AR2V0006.123" + bytes(100))
+    (tmp_path / "classic.nc").write_bytes(b"CDF\x01 Conventions CF/Radial")
+    with h5py.File(tmp_path / "radial.nc", "w") as file:
+        file["time"], file["sweep_start_ray_index"], file["DBZ"] = np.arange(720), [0], np.zeros((720, 9))
+    for name, kind in {"level2": "NEXRAD", "classic.nc": "CfRadial", "radial.nc": "CfRadial"}.items():
+        with pytest.raises(InputError, match=f"{kind}.*not a TorNet sample"):
+            read_header(tmp_path / name)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
 
 from kanfif_edge.datasets.splits import storm_keys
@@ -19,9 +19,9 @@ def is_deck_line(row: list[str]) -> bool:
     return len(row) > at.TECHNIQUE and row[at.TECHNIQUE].strip().upper() == "BEST"
 
 
-def parse_deck(rows: Rows) -> list[Storm]:
+def parse_deck(rows: Rows, on_fault: Callable[[str], None]) -> list[Storm]:
     """A file may hold several storms, and one number in several years."""
-    lines = list(_lines(rows))
+    lines = list(_lines(rows, on_fault))
     by_storm = defaultdict(list)
     for key, (_, name, fix) in zip(storm_keys([(code, fix.time) for code, _, fix in lines]), lines):
         by_storm[key].append((fix, name))
@@ -30,11 +30,12 @@ def parse_deck(rows: Rows) -> list[Storm]:
         named_fixes.sort(key=lambda pair: pair[0].time)
         name = next((name for _, name in reversed(named_fixes) if name), "")
         times = groupby((fix for fix, _ in named_fixes), key=lambda fix: fix.time)
-        storms.append(Storm(f"{key.name}{key.start.year}", name, [_merged(list(same)) for _, same in times]))
+        if fixes := [fix for _, same in times for fix in _merged(list(same), on_fault)]:
+            storms.append(Storm(f"{key.name}{key.start.year}", name, fixes))
     return storms
 
 
-def _lines(rows: Rows) -> Iterator[tuple[str, str, Fix]]:
+def _lines(rows: Rows, on_fault: Callable[[str], None]) -> Iterator[tuple[str, str, Fix]]:
     started = False
     for line, row in rows:
         fields = [cell.strip().upper() for cell in row] + [""] * (at.NAME + 1)
@@ -47,7 +48,7 @@ def _lines(rows: Rows) -> Iterator[tuple[str, str, Fix]]:
                 raise InputError("it is not a b-deck's BEST line, or is cut short. Mend or remove it.")
             yield code, proper_name(fields[at.NAME]), _fix(fields)
         except InputError as error:
-            raise InputError(f"line {line}: {error}") from None
+            on_fault(f"line {line}: {error}")
 
 
 def _is_forecast(fields: list[str]) -> bool:
@@ -71,14 +72,15 @@ def _fix(fields: list[str]) -> Fix:
     )
 
 
-def _merged(same_time: list[Fix]) -> Fix:
-    """Each value comes from the first line that has it."""
+def _merged(same_time: list[Fix], on_fault: Callable[[str], None]) -> list[Fix]:
+    """One fix, each of whose values comes from the first line that has it, or none if the lines disagree."""
     first = same_time[0]
     if any(abs(fix.lat - first.lat) > 1 or 1 < abs(fix.lon - first.lon) < 359 for fix in same_time):
-        raise InputError(
+        on_fault(
             f"one storm is in two places at {first.time}. Keep one of them or, "
             "if a spreadsheet rounded the times, use the original file."
         )
+        return []
     columns = zip(*(fix[1:] for fix in same_time))
     known = (next((value for value in column if value == value), math.nan) for column in columns)
-    return Fix._make((first.time, *known))
+    return [Fix._make((first.time, *known))]

@@ -22,9 +22,10 @@ _POINTS = 8  # sampled along each side
 # Roughness is how much neighbouring pixels differ, as a share of how much distant ones do. Noise has 1.
 _DOUBTFUL_ROUGHNESS, _NOISY_ROUGHNESS, _NOISE_ROUGHNESS = 0.4, 0.55, 0.85
 _SMALLEST_HOLE = 0.01  # of the picture
+_BLOCKY = 0.7  # of pixels equal their neighbours
 _CLIFF = 0.1  # of the picture's range
 # Fitted to the real and synthetic frames of bench/pictures.py, so that the limit lies past all of them.
-_INNER_WEIGHT, _MOST_WARM_CORED = 16, 2.5
+_INNER_WEIGHT, _MOST_WARM_CORED = 16, 2.3
 _BEND_WEIGHT = 3
 
 
@@ -126,7 +127,10 @@ def _is_fill(frame: np.ndarray, value: float, span: float) -> bool:
     if np.count_nonzero(hole) < _SMALLEST_HOLE * frame.size:
         return False
     across, down = hole[:, 1:] != hole[:, :-1], hole[1:] != hole[:-1]
-    rims = np.abs(np.concatenate([np.diff(frame, axis=1)[across], np.diff(frame, axis=0)[down]]))
+    steps = np.diff(frame, axis=1)
+    if np.mean(steps[~hole[:, 1:]] == 0) > _BLOCKY:  # enlarged from a coarse grid, so all of it is cliffs
+        return False
+    rims = np.abs(np.concatenate([steps[across], np.diff(frame, axis=0)[down]]))
     return 2 * np.count_nonzero(rims > _CLIFF * span) > len(rims)
 
 

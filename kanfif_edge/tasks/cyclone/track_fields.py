@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Iterator, List, Sequence, Tuple
 
 from kanfif_edge.errors import InputError
+from kanfif_edge.files.cells import BLANKS
 from kanfif_edge.tasks.cyclone.ranges import POSSIBLE
 
 Rows = Iterator[Tuple[int, List[str]]]  # line numbers and cells
@@ -19,7 +20,6 @@ THRESHOLD, QUADRANT_CODE, RADII, RMW, DIRECTION, SPEED, NAME = 11, 12, slice(13,
 # Disturbances, lows, waves, monsoon depressions, and subtropical, extratropical and post-tropical storms.
 NOT_TROPICAL = frozenset(["DB", "LO", "WV", "MD", "SD", "SS", "EX", "ET", "PT"])
 
-_BLANKS = frozenset(["", "NA", "N/A", "#N/A", "NAN", "NULL", "NONE", "-"])
 _NO_NAME = re.compile(r"|INVEST|NO.?NAME|NOT.?NAMED|UNNAMED|GENESIS\d*")
 _LIMITS = {**POSSIBLE, "wind": (0, 250, "kt"), "radius": (0, 2000, "nmi")}
 _NINES = {"pressure": (9999,), "wind": (999, 9999), "radius": (999, 9999)}  # how agencies write "missing"
@@ -29,7 +29,7 @@ _GROUPED_PRESSURE = re.compile(r"1[.,'\u2019\s](0\d\d)([.,]\d*)?")
 def number(text: str, kind: str, column: str) -> float:
     """A value of a kind in _LIMITS, or NaN if it is missing. Only a position can be zero or negative."""
     plain = text.strip().replace("\N{MINUS SIGN}", "-")
-    if plain.upper() in _BLANKS:
+    if plain.upper() in BLANKS:
         return math.nan
     grouped = _GROUPED_PRESSURE.fullmatch(plain)
     if kind == "pressure" and grouped:
@@ -58,7 +58,7 @@ def mean_radius(quadrants: Sequence[float]) -> float:
 def proper_name(text: str) -> str:
     """Empty for the words that stand in for a name."""
     name = text.strip().upper()
-    return "" if name in _BLANKS or _NO_NAME.fullmatch(name) else name
+    return "" if name in BLANKS or _NO_NAME.fullmatch(name) else name
 
 
 def deck_time(stamp: str, minutes: str) -> datetime:

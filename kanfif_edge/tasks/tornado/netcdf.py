@@ -17,6 +17,8 @@ SUFFIXES = (".nc",)
 MAX_FRAMES = 64  # TorNet has 4. A file's frames are compressed together, so all are read to reach the last.
 UNLABELLED = "It has no label. Give it ef_number, or frame_labels of 0 or 1."
 
+_OPENING_BYTES = 4096
+_CFRADIAL = ("sweep_start_ray_index", "sweep_group_name")  # in its versions 1 and 2
 _DEFAULT_FILL = 9.969209968386869e36  # netCDF's own, for a variable that names none
 _DAMAGE = (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError, IndexError, MemoryError)
 
@@ -67,8 +69,16 @@ def _opened(path: Path) -> Iterator[Any]:
         raise InputError(f"Cannot read {path.name}: {error.strerror}. Check the file.") from None
     try:
         # Through a stream, HDF5 takes no lock, so read-only and network folders work.
-        with stream, h5py.File(stream, "r") as file:
-            yield file
+        with stream:
+            _refuse_other_radar(path.name, stream.read(_OPENING_BYTES))
+            with h5py.File(stream, "r") as file:
+                if "dataset1" in file:
+                    raise _not_tornet(path.name, "an ODIM_H5")
+                if any(name in file for name in _CFRADIAL) or (
+                    "range" in file and not any(name in file for name in SPANS)
+                ):
+                    raise _not_tornet(path.name, "a CfRadial")
+                yield file
     except InputError:
         raise
     except _DAMAGE as error:
@@ -76,6 +86,20 @@ def _opened(path: Path) -> Iterator[Any]:
             f"{path.name} is cut short, damaged or not netCDF-4 ({error!s:.100}). "
             "Copy it again; convert a netCDF-3 file with `nccopy -k nc4`."
         ) from None
+
+
+def _refuse_other_radar(name: str, opening: bytes) -> None:
+    if opening.startswith((b"AR2V", b"ARCHIVE2")):
+        raise _not_tornet(name, "a NEXRAD Level II")
+    if opening.startswith(b"CDF") and b"radial" in opening.lower():
+        raise _not_tornet(name, "a CfRadial")
+
+
+def _not_tornet(name: str, kind: str) -> InputError:
+    return InputError(
+        f"{name} is {kind} file, not a TorNet sample. Give TorNet's .nc files, each of which holds "
+        f"{', '.join(SPANS)} of two sweeps around one storm cell."
+    )
 
 
 def _variable(file: Any, name: str, shape: tuple[int | None, ...]) -> Any:

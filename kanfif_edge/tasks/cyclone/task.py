@@ -44,7 +44,12 @@ class CycloneTask(Task):
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> CycloneTask:
-        return cls(validate(Ranges, settings.get("ranges"), "the stored ranges"))
+        ranges = validate(Ranges, settings.get("ranges"), "the stored ranges")
+        if settings.get("board_script"):
+            from kanfif_edge.tasks.cyclone.board_script import BoardScriptTask
+
+            return BoardScriptTask(ranges)
+        return cls(ranges)
 
     def settings(self) -> dict[str, Any]:
         return {"ranges": self.ranges.model_dump(mode="json")}

@@ -14,6 +14,7 @@ from kanfif_edge.report.text import printable
 from kanfif_edge.tasks.base import Prediction, Shape
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_YES_OR_NO = "alert"  # known by its name, since journals and packets hold it as a float
 
 
 class ResultsCsv:
@@ -31,15 +32,16 @@ class ResultsCsv:
         self, key: Sequence[str], outputs: Mapping[str, Any], flags: Iterable[str], extra: Sequence[Any] = ()
     ) -> None:
         """One sample, each of whose outputs is a number or an array."""
-        values = [value for name in self._outputs for value in np.ravel(outputs[name]).tolist()]
+        values = [value for name in self._outputs for value in _typed(name, outputs[name]).ravel().tolist()]
         self._write(key, values, flags, extra)
 
     def write_prediction(self, key: Sequence[str], prediction: Prediction, flags: Sequence[str] = ()) -> None:
         """A row for each sample. If `key` lacks its last column, that is the row's index."""
         count = len(prediction.flags)
-        table = np.concatenate([prediction[name].reshape(count, -1) for name in self._outputs], axis=1)
-        for row, (values, own) in enumerate(zip(table, prediction.flags)):
-            self._write((*key, str(row))[: self._keys], values.tolist(), (*own, *flags), ())
+        tables = [_typed(name, prediction[name]).reshape(count, -1) for name in self._outputs]
+        for row, own in enumerate(prediction.flags):
+            values = [value for table in tables for value in table[row].tolist()]
+            self._write((*key, str(row))[: self._keys], values, (*own, *flags), ())
 
     def _write(
         self, key: Sequence[str], values: list[float], flags: Iterable[str], extra: Sequence[Any]
@@ -58,12 +60,19 @@ def holds_results(path: Path, keys: Sequence[str]) -> bool:
     return False
 
 
+def _typed(name: str, values: Any) -> np.ndarray:
+    array = np.asarray(values)
+    return array.astype(int) if name == _YES_OR_NO and np.isin(array, (0, 1)).all() else array
+
+
 def _columns(name: str, shape: Shape) -> list[str]:
     return [f"{name}_{index}" for index in range(int(np.prod(shape)))] if shape else [name]
 
 
 def format_number(value: float) -> str:
-    """At least four decimals and six significant digits, never with an exponent."""
+    """At least four decimals and six significant digits, never with an exponent. An integer stays one."""
+    if isinstance(value, int):
+        return str(int(value))
     if not 0 < abs(value) < 10:
         return f"{value:.4f}"
     exponent = int(f"{value:e}".rpartition("e")[2])

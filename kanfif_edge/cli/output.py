@@ -24,7 +24,11 @@ def results_stream(path: Path | None) -> Iterator[TextIO]:
     if path is None or str(path) == "-":
         with _standard_output() as stream:
             yield stream
-    elif path.exists() and not path.is_dir() and (not path.is_file() or str(path).startswith(("/dev/std", "/dev/fd/"))):
+    elif (
+        path.exists()
+        and not path.is_dir()
+        and (not path.is_file() or str(path).startswith(("/dev/std", "/dev/fd/")))
+    ):
         with path.open("a", encoding="utf-8", newline="") as stream:  # a pipe or a device cannot be replaced
             yield stream
     else:

@@ -30,7 +30,7 @@ def command(
         None, metavar="FILE", help="Record a checkpoint's outputs with PyTorch, on CUDA if there is one."
     ),
     data: Optional[Path] = typer.Option(
-        None, metavar="DIR", help="With --record: samples to use in place of generated ones."
+        None, metavar="DATA", help="New samples to compare on or, with --record, to record."
     ),
     ranges: Optional[str] = typer.Option(
         None, metavar="FILE|published", help="With --record: as in convert."
@@ -45,12 +45,16 @@ def command(
 
     Example: kanfif-edge parity out --device npu
 
+    Example: kanfif-edge parity out --device npu --data new.csv
+
     Example: kanfif-edge parity best.pth --record gpu.npz
     """
     if record is None:
-        recording = {"data": data, "ranges": ranges, "ranges-from": ranges_from, "prefix": prefix}
+        recording = {"ranges": ranges, "ranges-from": ranges_from, "prefix": prefix}
         _refuse({**recording, "tf32": tf32 or None}, "applies only with --record")
-        _compare(source, device, as_json, reference, tolerance, runtime, timeout)
+        if data:
+            _refuse({"reference": reference}, "holds its own inputs, so it does not apply with --data")
+        _compare(source, device, as_json, reference, data, tolerance, runtime, timeout)
         return
     comparing = {"reference": reference, "tolerance": tolerance, "runtime": runtime, "json": as_json or None}
     _refuse(comparing, "does not apply with --record")
@@ -101,12 +105,14 @@ def _compare(
     device: str,
     as_json: bool,
     file: Path | None,
+    data: Path | None,
     tolerance: float | None,
     runtime: str | None,
     timeout: float,
 ) -> None:
     from kanfif_edge.bundle.folder import Bundle
     from kanfif_edge.bundle.reference import read_reference
+    from kanfif_edge.measure.new_inputs import measure_on_data
     from kanfif_edge.measure.parity import format_parity, measure_parity, require_fit
     from kanfif_edge.runtime.model import load
 
@@ -119,8 +125,12 @@ def _compare(
         log.warning("warning: %s was recorded from another checkpoint file than this bundle's.", file or path)
     # The bundle's own reference is its known answers, and a miss is then the report, not a refusal.
     with load(bundle, device, runtime=runtime, timeout=timeout, verify=file is not None) as model:
-        report = measure_parity(model, reference, tolerance)
+        report = (
+            measure_on_data(model, data, tolerance) if data else measure_parity(model, reference, tolerance)
+        )
     typer.echo(json.dumps(report, indent=1) if as_json else format_parity(report))
     if not report["passed"]:
         failed = [name for name, output in report["outputs"].items() if not output["passed"]]
         raise CheckError(f"On {model.device}, {' and '.join(failed)} missed the tolerance.")
+    if report.get("rejected"):
+        raise CheckError(f"Files rejected, for the reasons above: {report['rejected']}. The rest passed.")

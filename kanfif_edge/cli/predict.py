@@ -2,8 +2,10 @@ from __future__ import annotations
 
 import logging
 import os
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Optional, TextIO
+from typing import TYPE_CHECKING, Callable, Iterator, Optional, TextIO
 
 import typer
 
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _MOST_DEFAULT_THREADS = 4  # past this, reading is the limit, and each thread adds memory
+_ARRAYS = (".npy", ".npz")
+_NEVER_RESULTS = (".nc", ".pth", ".pt", ".pt2", ".onnx", ".safetensors", ".png", ".jpg", ".jpeg")
 
 
 def command(
@@ -24,7 +28,7 @@ def command(
     data: Path = typer.Argument(..., metavar="DATA", help="A folder of samples, or one file."),
     device: str = DEVICE,
     out: Optional[Path] = typer.Option(
-        None, "-o", "--out", metavar="FILE", help="Write the CSV here, in place of standard output."
+        None, "-o", "--out", metavar="FILE", help="Write here: an .npy or .npz by its name, or else CSV."
     ),
     threads: Optional[int] = typer.Option(
         None, metavar="N", help=f"Threads at work. By default one a core, up to {_MOST_DEFAULT_THREADS}."
@@ -42,25 +46,25 @@ def command(
     Example: kanfif-edge predict out samples -o winds.csv
     """
     from kanfif_edge.bundle.folder import Bundle
-    from kanfif_edge.cli.output import results_stream
     from kanfif_edge.families import options_for
+    from kanfif_edge.report.results_arrays import require_room
     from kanfif_edge.runtime.folders import FolderRun
     from kanfif_edge.runtime.model import load
 
     opened = Bundle(bundle)
     scan = opened.task.scan(data, **options_for(opened.task.scan, opened.task.name, bulletins=bulletins))
     if out:
-        _protect_inputs(
-            out, [data, bundle / "manifest.json", *(bundle / name for name in opened.manifest.files)]
-        )
+        require_room(opened.task, out)
+        own = (bundle / name for name in ("manifest.json", *opened.manifest.files))
+        _protect_inputs(out, opened.task, data, [data, bulletins or data, *own])
     if opened.manifest.synthetic:
         log.warning("This model was trained on synthetic data, so its results are not real estimates.")
     threads = min(_cores(), _MOST_DEFAULT_THREADS) if threads is None else threads
-    with results_stream(out) as stream, load(
+    with _writer(out, opened.task) as write, load(
         opened, device, threads, runtime=runtime, timeout=timeout
     ) as model:
         run = FolderRun(model, scan)
-        _write(run, opened.task, stream)
+        write(run)
         model.close(wait=False)  # calls are left only on a device that keeps failing
         if not run.predicted:
             raise KanfifError(f"Nothing in {data} could be predicted, for the reasons above.")
@@ -72,7 +76,20 @@ def command(
     log.info("%s", summary)
 
 
-def _write(run: FolderRun, task: Task, stream: TextIO) -> None:
+@contextmanager
+def _writer(out: Path | None, task: Task) -> Iterator[Callable[[FolderRun], None]]:
+    from kanfif_edge.cli.output import results_file, results_stream
+    from kanfif_edge.report.results_arrays import write_arrays
+
+    if out and out.suffix.lower() in _ARRAYS:
+        with results_file(out) as draft, draft.open("wb") as file:
+            yield partial(write_arrays, task=task, suffix=out.suffix, stream=file)
+    else:
+        with results_stream(out) as stream:
+            yield partial(_write_csv, task=task, stream=stream)
+
+
+def _write_csv(run: FolderRun, task: Task, stream: TextIO) -> None:
     from kanfif_edge.report.results_csv import ResultsCsv
 
     table = None  # no header without a row
@@ -87,9 +104,19 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _protect_inputs(out: Path, inputs: list[Path]) -> None:
-    is_sample = out.suffix.lower() in (".npy", ".npz", ".nc", ".pth")
-    if out.is_file() and (is_sample or any(map(out.samefile, inputs))):
-        raise InputError(
-            f"The CSV would replace {out}, which holds data or a model. Name a .csv file with -o."
-        )
+def _protect_inputs(out: Path, task: Task, data: Path, inputs: list[Path]) -> None:
+    """A file of a kind that may hold data is replaced only if it holds earlier results."""
+    from kanfif_edge.report.results_arrays import holds_array_results
+    from kanfif_edge.report.results_csv import holds_results
+
+    if not out.is_file() or not out.stat().st_size:
+        return
+    suffix, is_among_data = out.suffix.lower(), data.resolve() in out.resolve().parents
+    if suffix in _ARRAYS:  # an .npy of results looks like any other of its shape
+        is_safe = holds_array_results(out, task) and not (is_among_data and suffix == ".npy")
+    elif suffix in (".csv", ".tsv"):
+        is_safe = not is_among_data or holds_results(out, task.key_columns)
+    else:
+        is_safe = suffix not in _NEVER_RESULTS
+    if not is_safe or any(path.exists() and out.samefile(path) for path in inputs):
+        raise InputError(f"The results would replace {out}, which may hold data or a model. Name a new file.")

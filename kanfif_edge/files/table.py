@@ -137,6 +137,12 @@ class Table:
         self.plain = self.separator == "," and b'"' not in content
         self._habits: dict[_Readings[Any], dict[str, set[str]]] = {}
 
+    def with_columns(self, required: Sequence[str]) -> Table:
+        """The same rows, for other columns of the same header."""
+        return Table(
+            self.name, self._content, required, header=Header(self.separator, self.header_line, self.header)
+        )
+
     def _find_header(self, headings: set[str]) -> Header:
         candidates = [
             (len(headings.intersection(map(heading, cells))), -line, len(cells), separator, cells)

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from kanfif_edge.bundle.reference import Reference
+from kanfif_edge.bundle.reference import Origin, Reference
 from kanfif_edge.errors import InputError
 from kanfif_edge.measure.subject import describe_subject, finite_or_none, subject_lines
-from kanfif_edge.report.text import aligned
+from kanfif_edge.report.text import aligned, printable
 from kanfif_edge.runtime.known_answers import default_tolerance
 from kanfif_edge.runtime.model import Model
 from kanfif_edge.tasks.agreement import Agreement, compare
-from kanfif_edge.tasks.base import Task
+from kanfif_edge.tasks.base import Arrays, Prediction, Task
 
 FORMAT_VERSION = 1
 _WORST_SAMPLES = 3
@@ -22,20 +22,27 @@ _WORST_SAMPLES = 3
 
 def measure_parity(model: Model, reference: Reference, tolerance: float | None = None) -> dict[str, Any]:
     """A report of JSON values, in which an error that is not finite is None."""
-    allowed = default_tolerance(model.bundle, model.device, reference.origin)
+    feeds = model.task.feeds(reference.inputs)
+    actual = model.task.decode(model.queue.run(feeds), [()] * len(feeds[0]))
+    return parity_report(model, actual, reference.outputs, reference.origin, tolerance)
+
+
+def parity_report(
+    model: Model, actual: Prediction, expected: Arrays, origin: Origin, tolerance: float | None
+) -> dict[str, Any]:
+    allowed = default_tolerance(model.bundle, model.device, origin)
     if tolerance is not None:
         allowed = dict.fromkeys(allowed, tolerance)
-    actual = model.predict(**reference.inputs)
-    agreements = compare(actual, reference.outputs, allowed)
+    agreements = compare(actual, expected, allowed)
     return {
         "format_version": FORMAT_VERSION,
         "passed": all(agreement.passed for agreement in agreements.values()),
         **describe_subject(model),
-        "reference": reference.origin.model_dump(exclude={"format_version"}),
+        "reference": origin.model_dump(exclude={"format_version"}),
         "samples": len(actual.flags),
         "smallest_passing_tolerance": finite_or_none(max(agreement.max for agreement in agreements.values())),
         "outputs": {
-            name: _describe_output(agreement, actual[name], reference.outputs[name])
+            name: _describe_output(agreement, actual[name], expected[name])
             for name, agreement in agreements.items()
         },
     }
@@ -73,13 +80,22 @@ def format_parity(report: dict[str, Any]) -> str:
     origin, outputs = report["reference"], report["outputs"]
     versions = ", ".join(f"{name} {version}" for name, version in origin["versions"].items())
     tf32 = "" if origin["tf32"] is None else f", TF32 {'on' if origin['tf32'] else 'off'}"
+    source = (
+        f"run through {origin['graph']} in FP32" if "graph" in origin else f"recorded on {origin['device']}"
+    )
     columns = ("max", "mean", "bias", "tolerance")
     errors = [
         [name, *(_show(each[key]) for key in columns), "pass" if each["passed"] else "FAIL"]
         for name, each in outputs.items()
     ]
     worst = [
-        [name, str(row["sample"]), _show(row["error"]), _show(row["actual"], 7), _show(row["expected"], 7)]
+        [
+            name,
+            printable(row.get("source", row["sample"])),
+            _show(row["error"]),
+            _show(row["actual"], 7),
+            _show(row["expected"], 7),
+        ]
         for name, each in outputs.items()
         for row in each["worst"]
     ]
@@ -88,7 +104,8 @@ def format_parity(report: dict[str, Any]) -> str:
     return "\n".join(
         [
             *subject_lines(report),
-            f"Reference  {report['samples']} samples, recorded on {origin['device']}{tf32} ({versions})",
+            f"Reference  {report['samples']} samples, {source}{tf32} ({versions})",
+            *(f"Flagged    {count} samples: {flag}" for flag, count in report.get("flags", {}).items()),
             "",
             *aligned([["output", *columns, "result"], *errors]),
             "",

@@ -37,7 +37,9 @@ def holds_array_results(path: Path, task: Task) -> bool:
     return layout.shape[1:] in task.outputs.values() and layout.dtype in (np.float32, np.int64)
 
 
-def write_arrays(results: Iterable[tuple[Item, Prediction]], task: Task, suffix: str, stream: IO[bytes]) -> None:
+def write_arrays(
+    results: Iterable[tuple[Item, Prediction]], task: Task, suffix: str, stream: IO[bytes]
+) -> None:
     """Writes nothing if there are no results."""
     outputs: dict[str, list[np.ndarray]] = {}
     keys: list[np.ndarray] = []

@@ -118,7 +118,7 @@ def test_mistakes_are_explained(cyclone_bundle, reference, tmp_path):
         (("--reference", tmp_path / "short.npz"), "lacks a value of wind_kt"),
         (("--reference", tmp_path / "absent.npz"), "Cannot read"),
         (("--tolerance", "nan"), "--tolerance"),
-        (("--data", tmp_path), "only with --record"),
+        (("--ranges-from", tmp_path), "only with --record"),
         (("--record", tmp_path / "new.npz"), "Name a checkpoint"),
     ]:
         result = invoke("parity", cyclone_bundle, *arguments)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from contextlib import suppress
+import re
 from functools import partial
 from pathlib import Path
 from typing import Mapping
@@ -13,17 +13,24 @@ import numpy as np
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.arrays import read_npy, read_npz
 from kanfif_edge.files.pictures import PICTURE_SUFFIXES
-from kanfif_edge.files.table import TABLE_SUFFIXES, Table, table_bytes
+from kanfif_edge.files.table import TABLE_SUFFIXES, Table, heading, table_bytes
 from kanfif_edge.report.results_csv import holds_results
 from kanfif_edge.report.text import printable
 from kanfif_edge.tasks.base import Arrays, Item, Scan, Shape, Skipped, Task, data_files
 from kanfif_edge.tasks.tensor.columns import as_inputs, feature_columns, has_header, read_numbers, whole_table
-from kanfif_edge.tasks.tensor.reading import PIXELS_REMEDY, SUFFIXES, Reading, ReadingOptions, choose_reading
+from kanfif_edge.tasks.tensor.reading import (
+    KEY_COLUMNS,
+    PIXELS_REMEDY,
+    SUFFIXES,
+    Reading,
+    ReadingOptions,
+    choose_reading,
+    files_in,
+)
 
 log = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 1 << 30
-_KEY_COLUMNS = ("file", "row")
 _MOST_EXAMPLE_FILES = 1024
 _EXAMPLE_BYTES = 96 << 20
 _OTHER_FORMATS = {
@@ -38,20 +45,14 @@ def scan_files(task: Task, reading: Reading, path: Path) -> Scan:
     return Scan(len(skipped) + len(items), iter([*skipped, *items]))
 
 
-def _listing(path: Path, reading: Reading) -> tuple[Path, list[str], list[Skipped]]:
-    """A folder's files of the kinds that `reading` knows or, if it has none, of any kind; and the others."""
+def _listing(path: Path, reading: Reading, quiet: bool = False) -> tuple[Path, list[str], list[Skipped]]:
+    """A folder's files of the kinds that `reading` knows or, if it has none, of any kind."""
     if path.is_file():
         return path.parent, [path.name], []
-    names = set(data_files(path, SUFFIXES + tuple(_OTHER_FORMATS)))
-    with suppress(InputError):  # they may lie deeper than the others, as below a table of labels
-        names.update(data_files(path, reading.suffixes))
-    reasons = {name: "it holds results." for name in names if holds_results(path / name, _KEY_COLUMNS)}
-    if any(name.lower().endswith(reading.suffixes) for name in names - set(reasons)):
-        for name in names - set(reasons):
-            if not name.lower().endswith(reading.suffixes):
-                reasons[name] = f"this bundle takes {', '.join(reading.suffixes)} files from a mixed folder."
-    skipped = [Skipped(name, reasons[name], rejected=False, sound=True) for name in sorted(reasons)]
-    return path, sorted(names - set(reasons)), skipped
+    names = data_files(path, reading.suffixes if files_in(path, reading.suffixes) else SUFFIXES, quiet=quiet)
+    results = {name for name in names if holds_results(path / name, KEY_COLUMNS)}
+    skipped = [Skipped(name, "it holds results.", rejected=False, sound=True) for name in sorted(results)]
+    return path, sorted(set(names) - results), skipped
 
 
 def _read_checked(task: Task, reading: Reading, path: Path) -> Arrays:
@@ -113,12 +114,13 @@ def read_examples(path: Path, inputs: Mapping[str, Shape] | None, options: Readi
     Where `inputs` is None, an .npz gives its own names and anything else gives `x`.
     """
     reading = choose_reading(inputs, path, options)
-    folder, names, _ = _listing(path, reading)
+    folder, names, _ = _listing(path, reading, quiet=True)
     batches: list[Arrays] = []
     size, faults = 0, []
     for index in np.random.default_rng(0).permutation(len(names))[:_MOST_EXAMPLE_FILES]:
         try:
-            arrays = read_file(folder / names[index], inputs, reading)
+            file = folder / names[index]
+            arrays = {**read_file(file, inputs, reading), **_recorded_outputs(file)}
             if batches and _shapes(arrays) != _shapes(batches[0]):
                 raise InputError(f"It holds {_shapes(arrays)}, unlike the others' {_shapes(batches[0])}.")
         except InputError as error:
@@ -137,6 +139,16 @@ def read_examples(path: Path, inputs: Mapping[str, Shape] | None, options: Readi
     if len(batches) == 1:
         return batches[0]
     return {name: np.concatenate([np.atleast_1d(batch[name]) for batch in batches]) for name in batches[0]}
+
+
+def _recorded_outputs(path: Path) -> Arrays:
+    """A table's columns `output`, or `output_0` and so on."""
+    if path.suffix.lower() not in TABLE_SUFFIXES:
+        return {}
+    table = whole_table(path.name, table_bytes(path))
+    numbers = {column: re.fullmatch(r"output(\d*)", heading(column)) for column in table.columns}
+    columns = sorted((int(match[1] or 0), column) for column, match in numbers.items() if match)
+    return {"output": read_numbers(table, [column for _, column in columns])} if columns else {}
 
 
 def _shapes(arrays: Arrays) -> dict[str, Shape]:

@@ -11,6 +11,7 @@ from kanfif_edge.errors import InputError
 from kanfif_edge.files.pictures import PICTURE_SUFFIXES, open_picture
 from kanfif_edge.files.settings import Settings, validate
 from kanfif_edge.files.table import TABLE_SUFFIXES, table_bytes
+from kanfif_edge.report.results_csv import holds_results
 from kanfif_edge.report.text import printable
 from kanfif_edge.tasks.base import Shape, Task, data_files
 from kanfif_edge.tasks.tensor.columns import feature_columns, has_header, size_of, whole_table
@@ -18,6 +19,7 @@ from kanfif_edge.tasks.tensor.preprocessing import Preprocessing
 
 log = logging.getLogger(__name__)
 
+KEY_COLUMNS = ("file", "row")
 ARRAY_SUFFIXES = (".npy", ".npz")
 SUFFIXES = ARRAY_SUFFIXES + TABLE_SUFFIXES + PICTURE_SUFFIXES
 PIXELS_REMEDY = (
@@ -60,16 +62,12 @@ class ReadingOptions(NamedTuple):
 
 def choose_reading(inputs: Mapping[str, Shape] | None, data: Path | None, options: ReadingOptions) -> Reading:
     """What the options say, and what `data` shows. `inputs` is None while the model's shapes are unknown."""
-    files = _files(data)
-    table, picture = (
-        next((path for path in files if path.suffix.lower() in suffixes), None)
-        for suffixes in (TABLE_SUFFIXES, PICTURE_SUFFIXES)
-    )
-    has_arrays = any(path.suffix.lower() in ARRAY_SUFFIXES for path in files)
-    pictures = None
+    has_arrays = bool(files_in(data, ARRAY_SUFFIXES))  # a table beside arrays or pictures holds no features
+    picture = next(iter(files_in(data, PICTURE_SUFFIXES)), None)
+    tables = (path for path in files_in(data, TABLE_SUFFIXES) if not holds_results(path, KEY_COLUMNS))
+    table, pictures, columns = next(tables, None), None, listed(options.columns)
     if set(options.given) - {"--columns"} or (picture and not has_arrays and not table):
         pictures = _preprocessing(inputs, picture, options)
-    columns = listed(options.columns)
     if table and not (columns or pictures or has_arrays):
         whole = whole_table(table.name, table_bytes(table))
         columns = feature_columns(whole, inputs) if has_header(whole) else []
@@ -99,15 +97,14 @@ def listed(value: Any) -> list[Any]:
     return [] if value is None else [value] if isinstance(value, (int, float)) else list(value)
 
 
-def _files(data: Path | None) -> list[Path]:
+def files_in(data: Path | None, suffixes: tuple[str, ...]) -> list[Path]:
+    """`data` itself, or the files in it, with these suffixes."""
     if data is None or not data.is_dir():
-        return [data] if data else []
-    for suffixes in (ARRAY_SUFFIXES, PICTURE_SUFFIXES):  # a table beside these holds labels or results
-        try:
-            return [data / name for name in sorted(data_files(data, suffixes))]
-        except InputError:
-            continue
-    return [data / name for name in sorted(data_files(data, SUFFIXES))]
+        return [data] if data and data.suffix.lower() in suffixes else []
+    try:
+        return [data / name for name in sorted(data_files(data, suffixes, quiet=True))]
+    except InputError:
+        return []
 
 
 def _preprocessing(

@@ -1,0 +1,1 @@
+"""Scoring users' own classifiers and regressors."""

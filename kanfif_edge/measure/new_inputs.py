@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 def measure_on_data(model: Model, data: Path, tolerance: float | None = None) -> dict[str, Any]:
-    """`measure_parity`'s report, with the flags, the count of rejected files and the worst samples' sources."""
+    """`measure_parity`'s report, with the flags, the rejected files' count and the worst samples' files."""
     bundle, task = model.bundle, model.task
     # The CPU's graph would only agree with itself, so `cpu` is held to the NPU's, which is another rewrite.
     on_cpu = model.device == "cpu"

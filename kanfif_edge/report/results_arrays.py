@@ -57,7 +57,7 @@ def write_arrays(
     if suffix.lower() == ".npy":
         if any(flags):
             log.warning(
-                "warning: %d samples are flagged (first: %s), which an .npy cannot show. An .npz or .csv does.",
+                "warning: %d samples are flagged (first: %s), which an .npy cannot show. Use .npz or .csv.",
                 sum(map(bool, flags)),
                 next(filter(None, flags)),
             )

@@ -24,7 +24,7 @@ _REMEDY = "Name the labels' column, array or file with --labels."
 
 
 class Labels:
-    """Each output's labels, as arrays with a row for each sample: numbers with NaN, or text with "", for none.
+    """Each output's labels, with a row for each sample. A missing number is NaN, and missing text is empty.
 
     `option` is `--labels`. `sources` collects where the labels were found, for the report.
     """
@@ -74,7 +74,7 @@ class Labels:
         if suffix == ".npz":
             return self._from_arrays(path, list(self._task.inputs))
         if suffix in (*TABLE_SUFFIXES, ".txt"):
-            table, features = feature_table(path, self._task.inputs, self._task.reading)
+            table, features = feature_table(path, self._task.inputs, self._task.reading, self._names)
             return self._from_table(table, {table.columns[column] for column in features})
         raise InputError("It holds no labels. Give a file of them with --labels, or a folder for each class.")
 

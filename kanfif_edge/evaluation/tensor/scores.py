@@ -73,7 +73,7 @@ def _order(
             f"The model has {count} classes, and the labels are {', '.join(names)!r:.200}. {_REMEDY} "
             "For a regressor, give a label for each of its numbers."
         )
-    note = f"The classes are taken in sorted order: {', '.join(names):.300}. If that is not the model's, give --classes."
+    note = f"Classes, in sorted order: {', '.join(names):.300}. If the model's differs, give --classes."
     return (names, list(range(count))), note
 
 

@@ -79,7 +79,9 @@ def _header_above_numbers(name: str, content: bytes) -> Header:
     return Header(separator, 0, [f"column {index + 1}" for index in range(len(cells))])
 
 
-def feature_columns(table: Table, inputs: Mapping[str, Shape] | None) -> list[str]:
+def feature_columns(
+    table: Table, inputs: Mapping[str, Shape] | None, labels: Sequence[str] = ()
+) -> list[str]:
     """The features of a `whole_table`, for a model whose columns have no names yet.
 
     They are the columns that are named after the inputs, or else all that hold numbers and are not labels.
@@ -92,6 +94,7 @@ def feature_columns(table: Table, inputs: Mapping[str, Shape] | None) -> list[st
             return [by_heading[column] for column in own]
     rows = list(islice(table, _SAMPLED_ROWS))
     numeric = [column for column in table.columns if any(_is_number(row.text(column)) for row in rows)]
+    numeric = [column for column in numeric if heading(column) not in map(heading, labels)]
     features = [column for column in numeric if not _NEVER_FEATURES.fullmatch(heading(column))]
     for choice in (features, [column for column in features if heading(column) != "y"]):
         if choice and width in (None, len(choice)):

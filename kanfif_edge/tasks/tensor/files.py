@@ -6,7 +6,7 @@ import logging
 import re
 from functools import partial
 from pathlib import Path
-from typing import Mapping
+from typing import Mapping, Sequence
 
 import numpy as np
 
@@ -98,14 +98,14 @@ def read_file(path: Path, inputs: Mapping[str, Shape] | None, reading: Reading) 
 
 
 def feature_table(
-    path: Path, inputs: Mapping[str, Shape] | None, reading: Reading
+    path: Path, inputs: Mapping[str, Shape] | None, reading: Reading, labels: Sequence[str] = ()
 ) -> tuple[Table, list[str]]:
     """A table, and its columns that fill the inputs."""
     content = table_bytes(path)
     if reading.columns:
         return Table(path.name, content, reading.columns), list(reading.columns)
     table = whole_table(path.name, content)
-    return table, feature_columns(table, inputs)
+    return table, feature_columns(table, inputs, labels)
 
 
 def read_examples(path: Path, inputs: Mapping[str, Shape] | None, options: ReadingOptions) -> Arrays:

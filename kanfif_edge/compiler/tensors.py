@@ -1,7 +1,13 @@
 """What is known of a graph's tensors before it runs."""
 
+import math
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
+Dimensions = Sequence[int | None]
+
+COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _RANDOM = ("Random", "Multinomial", "Bernoulli")
 
 
@@ -9,6 +15,10 @@ def dimensions(value: ir.Value | None) -> list[int | None]:
     """Some exporters write an unknown size as -1."""
     shape = value.shape if value is not None else None
     return [size if isinstance(size, int) and size >= 0 else None for size in shape or ()]
+
+
+def element_count(sizes: Dimensions) -> int | None:
+    return None if None in sizes else math.prod(size or 0 for size in sizes)
 
 
 def static_shape(value: ir.Value | None) -> list[int] | None:
@@ -27,13 +37,17 @@ def has_subgraph(node: ir.Node) -> bool:
     return any(attribute.type in kinds for attribute in node.attributes.values())
 
 
+def is_random(node: ir.Node) -> bool:
+    return node.op_type.startswith(_RANDOM)
+
+
 def mark_folded(model: ir.Model) -> None:
     """Finds the nodes that do not depend on the inputs' values. ATC computes those while it compiles."""
     for node in model.graph.all_nodes():
         if node.op_type in ("Shape", "Size"):
             folded = all(static_shape(value) is not None for value in operands(node))
         else:
-            deterministic = not (node.domain or node.op_type.startswith(_RANDOM) or has_subgraph(node))
+            deterministic = not (node.domain or is_random(node) or has_subgraph(node))
             folded = deterministic and all(map(is_constant, operands(node)))
         node.meta["folded"] = folded
 

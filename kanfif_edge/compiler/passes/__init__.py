@@ -7,11 +7,33 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
+from kanfif_edge.compiler.passes.assignments import concatenate_assignments
+from kanfif_edge.compiler.passes.chebyshev import lower_chebyshev
+from kanfif_edge.compiler.passes.cox_de_boor import lower_recursions
+from kanfif_edge.compiler.passes.einsum import lower_einsums
+from kanfif_edge.compiler.passes.fourier import lower_fourier_transforms
 from kanfif_edge.compiler.passes.hard_sigmoid import fuse_hard_sigmoids
+from kanfif_edge.compiler.passes.hazards import avoid_hazards
+from kanfif_edge.compiler.passes.infinities import clip_infinities
 from kanfif_edge.compiler.passes.opset11 import lower_to_opset11
+from kanfif_edge.compiler.passes.rows import stack_in_rows
 from kanfif_edge.compiler.passes.subnormals import lift_subnormal_weights
 
 Passes = dict[str, Callable[[ir.Model], ir.Model]]
 
-CPU_PASSES: Passes = {"hard-sigmoid": fuse_hard_sigmoids}
-NPU_PASSES: Passes = {"opset11": lower_to_opset11, "subnormals": lift_subnormal_weights}
+_FOR_EVERY_TARGET: Passes = {
+    "infinities": clip_infinities,
+    "assignments": concatenate_assignments,
+    "einsum": lower_einsums,
+    "fourier": lower_fourier_transforms,
+    "chebyshev": lower_chebyshev,
+    "cox-de-boor": lower_recursions,
+    "rows": stack_in_rows,
+}
+CPU_PASSES: Passes = {**_FOR_EVERY_TARGET, "hard-sigmoid": fuse_hard_sigmoids}
+NPU_PASSES: Passes = {
+    **_FOR_EVERY_TARGET,
+    "hazards": avoid_hazards,
+    "opset11": lower_to_opset11,
+    "subnormals": lift_subnormal_weights,
+}

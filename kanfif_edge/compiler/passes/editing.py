@@ -1,11 +1,16 @@
-"""What passes share: adding nodes, and tidying up afterwards."""
+"""What passes share: applying rules to nodes, adding nodes, and tidying up afterwards."""
 
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
+from kanfif_edge.compiler.tensors import Dimensions, dimensions
+from kanfif_edge.nets.declined import Declined
+
+VIEWS = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")  # the same elements, in the same order
 DECLINED = "declined"  # a node's `meta` has this key, and the reason, if a rule left it as it stands
 
 
@@ -33,9 +38,90 @@ class Emitter:
         array = array if isinstance(array, np.ndarray) else np.array(array, np.float32)
         return add_constant(self._graph, self._fresh("constant"), array)
 
+    def reshaped(self, value: ir.Value, sizes: Dimensions) -> ir.Value:
+        """One of `sizes` may be None: that which grows with the batch."""
+        if list(sizes).count(None) > 1:
+            raise Declined("more than one of its sizes depends on the batch")
+        value = unviewed(value)
+        shape = np.array([-1 if size is None else size for size in sizes], np.int64)
+        if (array := constant_of(value)) is not None:
+            return self.constant(array.reshape(shape))
+        if value.shape is not None and dimensions(value) == list(sizes):
+            return value
+        return self("Reshape", value, shape)
+
+    def transposed(self, value: ir.Value, order: Sequence[int]) -> ir.Value:
+        if list(order) == sorted(order):
+            return value
+        array = constant_of(value)
+        return (
+            self("Transpose", value, perm=list(order))
+            if array is None
+            else self.constant(array.transpose(order))
+        )
+
+    def sliced(self, value: ir.Value, axis: int, start: int, stop: int) -> ir.Value:
+        return self("Slice", value, *(np.array([each], np.int64) for each in (start, stop, axis)))
+
     def _fresh(self, kind: str) -> str:
         self._count += 1
         return f"{self._node.name}/{self._tag}{kind}_{self._count}"
+
+
+# Gives the value that replaces the node's first output, or None if the node stays. May raise Declined.
+Rule = Callable[[ir.Node, Emitter], ir.Value | None]
+
+
+def apply_rules(model: ir.Model, rules: Mapping[str, Rule], tag: str) -> ir.Model:
+    """A pass that gives each node, in order, to the rule for its operator. `tag` marks new nodes' names."""
+    if not any(node.op_type in rules for node in model.graph):
+        return model
+    edited, changed = model.clone(), False
+    for original, node in zip(model.graph, list(edited.graph)):
+        if node.op_type not in rules:
+            continue
+        emit = Emitter(node, tag=f"{tag}_")
+        try:
+            replacement = rules[node.op_type](node, emit)
+        except Declined as reason:
+            node.meta[DECLINED] = original.meta[DECLINED] = str(reason)
+            continue
+        if replacement is not None:
+            substitute(node.outputs[0], replacement, emit)
+            changed = True
+    return tidy(edited) if changed else model
+
+
+def substitute(old: ir.Value, new: ir.Value, emit: Emitter) -> None:
+    """Like `redirect` for every use, where `new` may be a value that the graph had already."""
+    is_old = new.shape is not None
+    if is_old and not old.is_graph_output():
+        old.replace_all_uses_with(new)
+    else:
+        redirect(old, emit("Identity", new) if is_old else new, old.uses())
+
+
+def made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    """The node that makes `value`, if it is one of those operators."""
+    node = None if value is None else value.producer()
+    return node if node is not None and node.op_type in op_types else None
+
+
+def operand(node: ir.Node, index: int = 0) -> ir.Value:
+    value = node.inputs[index]
+    assert value is not None
+    return value
+
+
+def optional_constant(node: ir.Node, index: int) -> np.ndarray | None:
+    return constant_of(node.inputs[index]) if index < len(node.inputs) else None
+
+
+def unviewed(value: ir.Value) -> ir.Value:
+    """`value` as it was before any change of shape."""
+    while node := made_by(value, *VIEWS):
+        value = operand(node)
+    return value
 
 
 def add_constant(graph: ir.Graph, name: str, array: np.ndarray) -> ir.Value:

@@ -2,20 +2,21 @@
 
 import onnx_ir as ir
 
-from kanfif_edge.compiler.passes.editing import Emitter, constant_of, redirect, tidy
+from kanfif_edge.compiler.passes.editing import Emitter, apply_rules, constant_of
 
 
 def fuse_hard_sigmoids(model: ir.Model) -> ir.Model:
-    model = model.clone()
-    for clip in list(model.graph):
-        if clip.op_type != "Clip" or [_scalar(bound) for bound in clip.inputs[1:]] != [0, 1]:
-            continue
-        scaled, beta = _undone(clip.inputs[0], "Add")
-        x, alpha = _undone(scaled, "Mul")
-        if x is not None and x.dtype == ir.DataType.FLOAT:
-            fused = Emitter(clip)("HardSigmoid", x, alpha=alpha, beta=beta)
-            redirect(clip.outputs[0], fused, clip.outputs[0].uses())
-    return tidy(model)
+    return apply_rules(model, {"Clip": _fused}, "fused")
+
+
+def _fused(clip: ir.Node, emit: Emitter) -> ir.Value | None:
+    if [_scalar(bound) for bound in clip.inputs[1:]] != [0, 1]:
+        return None
+    scaled, beta = _undone(clip.inputs[0], "Add")
+    x, alpha = _undone(scaled, "Mul")
+    if x is None or x.dtype != ir.DataType.FLOAT:
+        return None
+    return emit("HardSigmoid", x, alpha=alpha, beta=beta)
 
 
 def _scalar(value: ir.Value | None) -> float | None:

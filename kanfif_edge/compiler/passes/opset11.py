@@ -1,19 +1,21 @@
 """Lowers a static opset-18 graph to opset 11, which every CANN release parses, in the forms that suit ATC."""
 
-from collections.abc import Callable
-
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from kanfif_edge.compiler.passes.editing import Emitter, attribute, constant_of, redirect, tidy
+from kanfif_edge.compiler.passes.editing import Emitter, Rule, attribute, constant_of, redirect, tidy
+from kanfif_edge.compiler.passes.hazards import pads_by_axis
 from kanfif_edge.errors import CheckError
 
 OPSET = 11
 
+_SMALLEST_UNIT = 2.0**-14  # FP16's smallest normal number
+
 # Attributes that came after opset 11, with the values at which they change nothing.
 _NEUTRAL = {
-    **dict.fromkeys(["antialias", "batch_dims", "noop_with_empty_axes", "training_mode"], (0,)),
+    **dict.fromkeys(["antialias", "batch_dims", "layout", "select_last_index", "training_mode"], (0,)),
+    "noop_with_empty_axes": (0,),
     "allowzero": (0, 1),
     "keep_aspect_ratio_policy": ("stretch",),
     "reduction": ("none",),
@@ -26,25 +28,25 @@ def lower_to_opset11(model: ir.Model) -> ir.Model:
         for name, neutral in _NEUTRAL.items():
             if attribute(node, name) in neutral:
                 del node.attributes[name]
-        lowering = _LOWERINGS.get(node.op_type)
+        lowering = LOWERINGS.get(node.op_type)
         replacement = lowering(node, Emitter(node)) if lowering else None
         if replacement is not None:
             redirect(node.outputs[0], replacement, node.outputs[0].uses())
             model.graph.remove(node, safe=True)
     for node in model.graph:
-        _require_opset11(node)
+        require_form_in(OPSET, node)
     model.opset_imports.clear()
     model.opset_imports[""] = OPSET
     return tidy(model)
 
 
-def _require_opset11(node: ir.Node) -> None:
-    if onnx.defs.has(node.op_type, OPSET, node.domain):
-        schema = onnx.defs.get_schema(node.op_type, OPSET, node.domain)
+def require_form_in(opset: int, node: ir.Node) -> None:
+    if onnx.defs.has(node.op_type, opset, node.domain):
+        schema = onnx.defs.get_schema(node.op_type, opset, node.domain)
         if set(node.attributes) <= set(schema.attributes) and len(node.inputs) <= schema.max_input:
             return
     raise CheckError(
-        f"{node.name}: this {node.op_type} has no form in ONNX opset {OPSET}, which ATC is given. "
+        f"{node.name}: this {node.op_type} has no form in ONNX opset {opset}, which the bundle needs. "
         "Replace that layer with one built from simpler operators."
     )
 
@@ -119,14 +121,19 @@ def _gemm(node: ir.Node, emit: Emitter) -> ir.Value:
 
 
 def _layer_norm(node: ir.Node, emit: Emitter) -> ir.Value:
+    """Divides by the largest deviation before squaring. FP16 cannot hold the square of 256, or of 0.0002."""
     x, scale, bias = node.inputs  # `make_explicit` has supplied any missing bias
     rank = len(_shape(x))
     axes = list(range(attribute(node, "axis", -1) % rank, rank))
+    root_epsilon = attribute(node, "epsilon", 1e-5) ** 0.5
     centred = emit("Sub", x, emit("ReduceMean", x, axes=axes))
-    variance = emit("ReduceMean", emit("Mul", centred, centred), axes=axes)
-    deviation = emit("Sqrt", emit("Add", variance, attribute(node, "epsilon", 1e-5)))
-    scaled = emit("Mul", emit("Div", centred, deviation), scale)
-    return emit("Add", scaled, bias)
+    largest = emit("ReduceMax", emit("Abs", centred), axes=axes)
+    unit = emit("Add", largest, max(root_epsilon, _SMALLEST_UNIT))
+    small, floor = emit("Div", centred, unit), emit("Div", root_epsilon, unit)
+    variance = emit(
+        "Add", emit("ReduceMean", emit("Mul", small, small), axes=axes), emit("Mul", floor, floor)
+    )
+    return emit("Add", emit("Mul", emit("Div", small, emit("Sqrt", variance)), scale), bias)
 
 
 def _batch_norm(node: ir.Node, emit: Emitter) -> ir.Value | None:
@@ -162,12 +169,28 @@ def _resize(node: ir.Node, emit: Emitter) -> None:
             node.replace_input_with(index, emit.constant([]))
 
 
+def _pad(node: ir.Node, emit: Emitter) -> None:
+    """Opset 11's takes the pads of every axis."""
+    pads = pads_by_axis(node)
+    if pads is not None:
+        node.replace_input_with(1, emit.constant(pads.T.flatten()))
+        node.resize_inputs(min(3, len(node.inputs)))
+
+
+def _is_infinite(node: ir.Node, emit: Emitter) -> ir.Value | None:
+    """IsInf takes no FP16 in opset 11, and runs on the AI CPU. Above 1, only an infinity equals its half."""
+    x = node.inputs[0]
+    signs = attribute(node, "detect_positive", 1), attribute(node, "detect_negative", 1)
+    size = emit("Abs", x) if all(signs) else x if signs[0] else emit("Neg", x)
+    return emit("And", emit("Equal", emit("Mul", size, 0.5), size), emit("Greater", size, 1.0))
+
+
 def _celu(node: ir.Node, emit: Emitter) -> ir.Value:
     alpha = attribute(node, "alpha", 1.0)
     return emit("Mul", emit("Elu", emit("Div", node.inputs[0], alpha)), alpha)
 
 
-def _negation_of(opposite: str) -> Callable[[ir.Node, Emitter], ir.Value]:
+def _negation_of(opposite: str) -> Rule:
     return lambda node, emit: emit("Not", emit(opposite, *node.inputs))
 
 
@@ -180,7 +203,7 @@ def _mish(node: ir.Node, emit: Emitter) -> ir.Value:
 
 
 _REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "LogSumExp", "SumSquare")
-_LOWERINGS: dict[str, Callable[[ir.Node, Emitter], ir.Value | None]] = {
+LOWERINGS: dict[str, Rule] = {
     **dict.fromkeys(["Squeeze", "Unsqueeze", *(f"Reduce{kind}" for kind in _REDUCTIONS)], _axes_as_attribute),
     "BatchNormalization": _batch_norm,
     "Celu": _celu,
@@ -190,9 +213,11 @@ _LOWERINGS: dict[str, Callable[[ir.Node, Emitter], ir.Value | None]] = {
     "GreaterOrEqual": _negation_of("Less"),
     "LessOrEqual": _negation_of("Greater"),
     "HardSwish": _hard_swish,
+    "IsInf": _is_infinite,
     "LayerNormalization": _layer_norm,
     "LogSoftmax": _softmax,
     "Mish": _mish,
+    "Pad": _pad,
     "Pow": _power,
     "Reshape": _reshape,
     "Resize": _resize,

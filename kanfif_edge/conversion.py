@@ -1,8 +1,9 @@
 """`kanfif_edge.convert`."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,15 @@ from kanfif_edge.bundle.folder import Bundle, check_replaceable
 from kanfif_edge.compiler.check_inputs import check_inputs
 from kanfif_edge.compiler.compile import compile_bundle
 from kanfif_edge.compiler.options import Options
+from kanfif_edge.compiler.sources import Description, open_source
 from kanfif_edge.errors import CheckError, InputError, KanfifError
 from kanfif_edge.files.settings import validate
 from kanfif_edge.files.shipped import checkpoint_named
-from kanfif_edge.nets.checkpoint import load_trained
-from kanfif_edge.nets.libraries.modules import adopt_module
+from kanfif_edge.nets.checkpoint import TrainedModel
 from kanfif_edge.tasks.cyclone.task import CycloneTask
 from kanfif_edge.tasks.cyclone.windows import chosen_ranges
+from kanfif_edge.tasks.tensor.files import read_examples
+from kanfif_edge.tasks.tensor.reading import ReadingOptions, attach_reading
 
 StrPath = str | os.PathLike[str]
 
@@ -46,6 +49,8 @@ def convert(
     ranges_from: StrPath | None = None,
     example_inputs: Mapping[str, Any] | None = None,
     prefix: str | None = None,
+    library: str | None = None,
+    module: str | None = None,
     data: StrPath | None = None,
     soc: str | None = None,
     batch: int = 1,
@@ -53,38 +58,53 @@ def convert(
     pooling: str = "matmul",
     tolerance: float | None = None,
     allow_fp32: bool | None = None,
+    all_forms: bool = False,
+    board_script: bool = False,
+    columns: str | Sequence[str] | None = None,
+    pixels: str | None = None,
+    mean: str | float | Sequence[float] | None = None,
+    std: str | float | Sequence[float] | None = None,
+    resize: str | int | None = None,
+    picture_shape: str | Sequence[int] | None = None,
 ) -> Bundle:
-    """Converts a checkpoint file, or a module with its `example_inputs`, into the bundle folder `out`.
+    """Converts a checkpoint, an ONNX file, a .pt2 or a live module into the bundle folder `out`.
 
-    The other arguments are the options of `kanfif-edge convert`. Raises CheckError, and writes nothing,
-    unless the graphs are proved equal to the original.
+    `example_inputs` are typical inputs by name. The other arguments are the options of `kanfif-edge convert`.
+    Raises CheckError, and writes nothing, unless the graphs agree with the original.
     """
     out, data = Path(out), None if data is None else Path(data)
     soc = None if soc is None else find_chip(soc).soc
     chosen = {"soc": soc, "batch": batch, "temporal": temporal, "pooling": pooling, "tolerance": tolerance}
-    options = validate(Options, chosen, "convert")
+    options = validate(Options, {**chosen, "all_forms": all_forms, "board_script": board_script}, "convert")
     check_replaceable(out)
-    if isinstance(source, nn.Module):
-        if ranges is not None or ranges_from is not None or prefix is not None:
-            raise InputError("ranges, ranges_from and prefix apply to checkpoint files. Leave them out.")
-        trained = adopt_module(source, example_inputs)
-    else:
-        trained = load_trained(checkpoint_named(source), chosen_ranges(ranges, ranges_from), prefix)
+    reading = ReadingOptions(columns, pixels, mean, std, resize, picture_shape)
+    said = Description(chosen_ranges(ranges, ranges_from), prefix, library, module, example_inputs)
+    examples = None if data is None else partial(read_examples, data, options=reading)
+    with open_source(
+        source if isinstance(source, nn.Module) else checkpoint_named(source), said, examples
+    ) as trained:
+        attach_reading(trained.task, data, reading)
+        bundle = _compiled(trained, data, out, options, allow_fp32)
+    if soc:
+        _build(bundle, soc)
+    return bundle
+
+
+def _compiled(
+    trained: TrainedModel, data: Path | None, out: Path, options: Options, allow_fp32: bool | None
+) -> Bundle:
     is_cyclone = isinstance(trained.task, CycloneTask)
-    if not is_cyclone and (temporal, pooling) != ("unroll", "matmul"):
+    if not is_cyclone and (options.temporal, options.pooling) != ("unroll", "matmul"):
         raise InputError("--temporal and --pooling apply only to KAN-FIF. Leave them out.")
     # A KAN-FIF that FP16 cannot hold has wrong ranges or broken weights, which FP32 would only hide.
     options = options.model_copy(update={"allow_fp32": not is_cyclone if allow_fp32 is None else allow_fp32})
 
     approximation = None
-    if temporal == "flatten":
+    if options.temporal == "flatten":
         from kanfif_edge.training.distill import flatten_temporal
 
         trained, approximation = flatten_temporal(trained, data)
-    bundle = compile_bundle(trained, check_inputs(trained.task, data), out, options, approximation)
-    if soc:
-        _build(bundle, soc)
-    return bundle
+    return compile_bundle(trained, check_inputs(trained.task, data), out, options, approximation)
 
 
 def _build(bundle: Bundle, soc: str) -> None:

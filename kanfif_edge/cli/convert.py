@@ -6,12 +6,18 @@ from typing import TYPE_CHECKING, Optional
 
 import typer
 
+from kanfif_edge.cli import reading
+
 if TYPE_CHECKING:
     from kanfif_edge.bundle.folder import Bundle
 
+_UNCONVERTED = "the unconverted model"
+
 
 def command(
-    checkpoint: Path = typer.Argument(..., help="A .pth or .safetensors file, or pykan's _state file."),
+    model: Path = typer.Argument(
+        ..., help="A .pth, .safetensors, .onnx or .pt2 file, or pykan's _state file."
+    ),
     out: Path = typer.Option(..., "-o", "--out", metavar="BUNDLE", help="The bundle folder to write."),
     ranges: Optional[str] = typer.Option(
         None, metavar="FILE|published", help="KAN-FIF's scaling: a JSON file, or the authors' board script's."
@@ -20,7 +26,7 @@ def command(
         None, metavar="DIR", help="Recover KAN-FIF's scaling from its training folder, by the authors' rule."
     ),
     data: Optional[Path] = typer.Option(
-        None, metavar="DIR", help="Samples to prove the conversion on, in place of generated ones."
+        None, metavar="FILE|DIR", help="Samples to prove the conversion on, in place of generated ones."
     ),
     soc: Optional[str] = typer.Option(
         None, "--soc", metavar="SOC", help="Also build the .om, for Ascend310, Ascend310B1 or Ascend310B4."
@@ -40,20 +46,46 @@ def command(
         "--allow-fp32/--no-allow-fp32",
         help="Keep a few nodes in FP32 if FP16 misses the tolerance. On by default, except for KAN-FIF.",
     ),
+    all_forms: bool = typer.Option(
+        False,
+        "--all-forms",
+        help="Add the other exact forms of the NPU's graph, for `qualify` to time on the board.",
+    ),
+    board_script: bool = typer.Option(
+        False, "--board-script", help="Make KAN-FIF's graphs take the scaling of the authors' board script."
+    ),
+    module: Optional[str] = typer.Option(
+        None,
+        metavar="FILE.py:CLASS",
+        help="Run this file, and fill its class from the checkpoint. Needs --data.",
+    ),
+    library: Optional[str] = typer.Option(
+        None,
+        metavar="efficient-kan|fastkan|fasterkan",
+        help="The checkpoint is this library's, with its defaults.",
+    ),
     prefix: Optional[str] = typer.Option(None, help="The key prefix of a KAN inside a larger checkpoint."),
+    columns: Optional[str] = reading.COLUMNS,
+    pixels: Optional[str] = reading.PIXELS,
+    mean: Optional[str] = reading.MEAN,
+    std: Optional[str] = reading.STD,
+    resize: Optional[str] = reading.RESIZE,
+    picture_shape: Optional[str] = reading.PICTURE_SHAPE,
 ) -> None:
-    """Convert a checkpoint to a proved bundle.
+    """Convert a trained model to a proved bundle.
 
     Example: kanfif-edge convert best.pth --ranges ranges.json -o out
     """
     import kanfif_edge
 
     bundle = kanfif_edge.convert(
-        checkpoint,
+        model,
         out,
         ranges=ranges,
         ranges_from=ranges_from,
         prefix=prefix,
+        library=library,
+        module=module,
         data=data,
         soc=soc,
         batch=batch,
@@ -61,13 +93,21 @@ def command(
         pooling=pooling,
         tolerance=tolerance,
         allow_fp32=allow_fp32,
+        all_forms=all_forms,
+        board_script=board_script,
+        columns=columns,
+        pixels=pixels,
+        mean=mean,
+        std=std,
+        resize=resize,
+        picture_shape=picture_shape,
     )
-    report(bundle, out)
+    report(bundle, out, f"these weights in {library}'s formula" if library else _UNCONVERTED)
 
 
-def report(bundle: Bundle, out: Path) -> None:
+def report(bundle: Bundle, out: Path, against: str = _UNCONVERTED) -> None:
     manifest = bundle.manifest
-    lines = [f"Wrote {out}. Error against the unconverted model, max / mean:"]
+    lines = [f"Wrote {out}. Error against {against}, max / mean:"]
     rows = dict(manifest.checks)
     if manifest.approximation:
         lines[0] = f"Wrote {out}. Error of the distilled model (inexact), then of its graphs, max / mean:"
@@ -77,6 +117,9 @@ def report(bundle: Bundle, out: Path) -> None:
         lines.append(f"  {label:<11}{''.join(cells)}".rstrip())
     if manifest.keep_fp32:
         lines.append(f"Kept in FP32 to meet the tolerance: {', '.join(manifest.keep_fp32)}")
+    if manifest.other_forms:
+        lines.append(f"Proved {len(manifest.forms)} forms: {', '.join(manifest.forms)}.")
+    lines.append(f"The model's hash begins {bundle.model_hash[:12]}.")
     if bundle.built_socs:
         lines.append(f"Built the .om for {', '.join(bundle.built_socs)}.")
     else:

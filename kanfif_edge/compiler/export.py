@@ -6,7 +6,7 @@ import re
 import traceback
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -14,7 +14,9 @@ import onnx_ir as ir
 import torch
 from onnx_ir.passes import common as passes
 from torch import nn
+from torch.export import ExportedProgram
 
+from kanfif_edge.compiler.exportable import with_complex_in_parts, with_constants_read
 from kanfif_edge.compiler.passes.editing import Emitter, redirect, tidy
 from kanfif_edge.compiler.passes.explicit import make_explicit
 from kanfif_edge.compiler.tensors import dimensions
@@ -31,29 +33,51 @@ def export(module: nn.Module, task: Task, feeds: Sequence[np.ndarray], batch: in
     """The graph takes `batch` samples, or any number."""
     # torch.export would take an example's size of 1 for a constant.
     examples = tuple(torch.from_numpy(feed[np.arange(batch or 2) % len(feed)]) for feed in feeds)
+    with quietly(), _naming_the_failing_layer(module) as forget_layers:
+        try:
+            model = to_onnx(
+                _traced(module, examples, batch), list(task.graph_inputs), list(task.graph_outputs)
+            )
+        except Exception:  # seldom needed, and it costs a run
+            forget_layers()
+            with with_constants_read(module, examples):
+                program = _traced(module, examples, batch)
+            model = to_onnx(program, list(task.graph_inputs), list(task.graph_outputs))
+    return finish(model, task, batch)
+
+
+def _traced(module: nn.Module, examples: tuple[torch.Tensor, ...], batch: int | None) -> ExportedProgram:
     axis = torch.export.Dim.STATIC if batch else torch.export.Dim(BATCH_AXIS)
     shapes = torch.export.ShapesCollection()
     for example in examples:
         shapes[example] = {0: axis}
-    with _quietly(), _naming_the_failing_layer(module):
-        program = torch.export.export(
-            module, examples, dynamic_shapes=shapes.dynamic_shapes(module, examples), strict=False
-        )
+    return torch.export.export(
+        module, examples, dynamic_shapes=shapes.dynamic_shapes(module, examples), strict=False
+    )
+
+
+def to_onnx(program: ExportedProgram, inputs: list[str], outputs: list[str] | None) -> ir.Model:
+    with quietly():
         exported = torch.onnx.export(
-            program,
-            input_names=list(task.graph_inputs),
-            output_names=list(task.graph_outputs),
+            with_complex_in_parts(program),
+            input_names=inputs,
+            output_names=outputs,
             opset_version=OPSET,
             verbose=False,
         )
     assert exported is not None
-    model = exported.model
+    return exported.model
+
+
+def finish(model: ir.Model, task: Task, batch: int | None) -> ir.Model:
+    """Brings a graph of our opset, with the task's inputs and outputs, into the form that passes expect."""
     model.ir_version = IR_VERSION
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     _name_after_layers(model.graph)
     make_explicit(model.graph)
     _declare_shapes(model.graph, task, batch)
     passes.ClearMetadataAndDocStringPass()(model)
+    model.metadata_props.clear()
     for value in [*model.graph.inputs, *model.graph.initializers.values()]:
         value.metadata_props.clear()
     return tidy(model)
@@ -76,19 +100,23 @@ def _name_after_layers(graph: ir.Graph) -> None:
     layer = "model"
     for node in graph:
         scopes = node.metadata_props.get("pkg.torch.onnx.name_scopes")
-        if scopes:  # a node that the optimiser made belongs with the one before it
-            layer = re.sub(r"[^\w.]", "_", ["", *ast.literal_eval(scopes)][-2], flags=re.ASCII) or "model"
+        # A node that the optimiser made belongs with the one before it.
+        if scopes or (node.name or "").startswith("/"):  # as PyTorch's older exporter names nodes
+            path = (
+                ["", *ast.literal_eval(scopes)][-2] if scopes else ".".join(str(node.name).split("/")[1:-1])
+            )
+            layer = re.sub(r"[^\w.]", "_", path, flags=re.ASCII) or "model"
         stem = f"{layer}/{node.op_type}"
         node.name = f"{stem}_{counts[stem]}"
         counts[stem] += 1
         for index, value in enumerate(node.outputs):
             value.metadata_props.clear()
-            if not value.is_graph_output():
+            if not value.is_graph_output() and (value.name or value.uses()):
                 value.name = f"{node.name}_out{index or ''}"
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """The exporter reports on its own internals, which users can do nothing about."""
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
@@ -101,7 +129,8 @@ def _quietly() -> Iterator[None]:
 
 
 @contextmanager
-def _naming_the_failing_layer(module: nn.Module) -> Iterator[None]:
+def _naming_the_failing_layer(module: nn.Module) -> Iterator[Callable[[], None]]:
+    """Gives a function to call before a second attempt."""
     running: list[str] = []
 
     def leave(*_: object) -> None:
@@ -112,7 +141,7 @@ def _naming_the_failing_layer(module: nn.Module) -> Iterator[None]:
         hooks.append(layer.register_forward_pre_hook(lambda *_, name=name: running.append(name)))
         hooks.append(layer.register_forward_hook(leave))
     try:
-        yield
+        yield running.clear
     except Exception as error:  # users' code, and the exporter, can raise anything
         cause: BaseException = error
         while cause.__cause__ and not isinstance(cause, KanfifError):

@@ -10,12 +10,14 @@ import onnx_ir as ir
 from torch import nn
 
 from kanfif_edge.compiler.export import export
-from kanfif_edge.compiler.passes import CPU_PASSES, NPU_PASSES
+from kanfif_edge.compiler.passes import CPU_PASSES, NPU_PASSES, OPTIMISATIONS
 from kanfif_edge.compiler.passes.editing import DECLINED
 from kanfif_edge.compiler.rewrites import rewrite
 from kanfif_edge.compiler.rewrites.target import Target
+from kanfif_edge.compiler.sources.graph_file import GraphSource
 from kanfif_edge.errors import CheckError
 from kanfif_edge.nets.checkpoint import TrainedModel
+from kanfif_edge.nets.copies import copied
 
 log = logging.getLogger(__name__)
 
@@ -32,11 +34,18 @@ def lower(
 
     `check` is given the stage's name and the graph, after the export and after each pass that changed it.
     """
-    module = trained.module if trained.lowerable is None else trained.lowerable
-    graph = export(rewrite(module, target), trained.task, feeds, batch)
+    if isinstance(trained.module, GraphSource):
+        graph = trained.module.graph(trained.task, batch)
+    elif target.rewritten:
+        module = trained.module if trained.lowerable is None else trained.lowerable
+        graph = export(rewrite(module, target), trained.task, feeds, batch)
+    else:
+        graph = export(copied(trained.module).requires_grad_(False), trained.task, feeds, batch)
     check("the export", graph)
     said = _said.setdefault(trained.module, set())
     for name, run in (NPU_PASSES if target.npu else CPU_PASSES).items():
+        if name in OPTIMISATIONS and not target.rewritten:
+            continue
         before, graph = graph, run(graph)
         for node in graph.graph:
             reason = node.meta.pop(DECLINED, None)

@@ -1,6 +1,6 @@
 """Checkpoint files, of any family, as networks with their tasks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,14 @@ from kanfif_edge.files.settings import Versioned, validate
 from kanfif_edge.nets.kanfif.restore import is_kanfif, restore_kanfif
 from kanfif_edge.nets.state import layers_of, load_exactly, read_checkpoint, state_of
 from kanfif_edge.tasks import TaskRecord
-from kanfif_edge.tasks.base import Task
+from kanfif_edge.tasks.base import Arrays, Shape, Task
 from kanfif_edge.tasks.cyclone.ranges import Ranges
 from kanfif_edge.tasks.cyclone.task import CycloneTask
 
 _RECORD_KEY = "kanfif_edge"
+
+# Reads --data, given the shapes of the inputs if they are known.
+ExampleReader = Callable[[Mapping[str, Shape] | None], Arrays]
 
 
 class Record(Versioned):
@@ -56,12 +59,20 @@ def read_record(checkpoint: Mapping[str, Any], origin: object) -> Record | None:
     return None if content is None else validate(Record, content, origin)
 
 
-def load_trained(path: Path, ranges: Ranges | None = None, prefix: str | None = None) -> TrainedModel:
-    """`ranges` are a KAN-FIF's, and `prefix` selects a KAN stack inside a larger state dict."""
+def load_trained(
+    path: Path,
+    ranges: Ranges | None = None,
+    prefix: str | None = None,
+    library: str | None = None,
+    read_examples: ExampleReader | None = None,
+) -> TrainedModel:
+    """`ranges` are a KAN-FIF's. The rest are for a stack of another library's layers: see `restore_stack`."""
     checkpoint = read_checkpoint(path)
     state, record = state_of(checkpoint, path), read_record(checkpoint, path)
     task = record.task.restore() if record else None
     module: nn.Module
+    if library is not None and prefix is None and (record or is_kanfif(state)):
+        raise InputError(f"{path} says what network it is, so --library does not apply. Leave it out.")
     if prefix is None and is_kanfif(state):
         module, task = restore_kanfif(state, path), _cyclone_task(path, task, ranges)
     elif ranges is not None:
@@ -72,7 +83,7 @@ def load_trained(path: Path, ranges: Ranges | None = None, prefix: str | None = 
     else:
         from kanfif_edge.nets.libraries.stacks import restore_stack
 
-        module, task = restore_stack(state, layers_of(checkpoint), path, prefix)
+        module, task = restore_stack(state, layers_of(checkpoint), path, prefix, library, read_examples)
     synthetic, trained_on = (record.synthetic, record.trained_on) if record else (False, [])
     return TrainedModel(module.eval(), task, file_sha256(path), synthetic, trained_on=trained_on)
 

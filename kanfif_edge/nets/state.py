@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from kanfif_edge.errors import InputError
+from kanfif_edge.nets.formats import CHECKPOINT, SAFETENSORS, model_format
 
 _STATE_KEYS = ("model_state_dict", "state_dict", "model")
 _WRAPPERS = re.compile(r"^(?:module\.)+|(?<![^.])_orig_mod\.(?:module\.)*")  # DataParallel, torch.compile
@@ -19,17 +20,23 @@ _WRAPPERS = re.compile(r"^(?:module\.)+|(?<![^.])_orig_mod\.(?:module\.)*")  # D
 
 def read_checkpoint(path: Path) -> Mapping[str, Any]:
     """Whatever dictionary a torch or safetensors file holds."""
+    content = read_saved(path)
+    if not isinstance(content, Mapping):
+        raise InputError(f"{path} holds a {type(content).__name__}. Save a state dict instead.")
+    return content
+
+
+def read_saved(path: Path) -> Any:
+    """Whatever torch or safetensors saved, once its checksums hold."""
+    kind = model_format(path)
+    if kind not in (CHECKPOINT, SAFETENSORS):
+        raise InputError(f"{path} is a whole model ({kind}), and no checkpoint. Convert it as it is.")
     try:
-        with path.open("rb") as stream:
-            is_safetensors = stream.read(9)[8:] == b"{"
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Name a checkpoint file.") from None
-    try:
-        if is_safetensors:
+        if kind == SAFETENSORS:
             return safetensors.torch.load_file(path)
         with warnings.catch_warnings(), path.open("rb") as stream:
             warnings.simplefilter("ignore")
-            content = torch.load(stream, map_location="cpu", weights_only=True)
+            return torch.load(stream, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged file can make the unpickler raise nearly anything
         code = isinstance(error, pickle.UnpicklingError) and re.search(r"GLOBAL (\S+)", str(error))
         if code:
@@ -40,9 +47,6 @@ def read_checkpoint(path: Path) -> Mapping[str, Any]:
         raise InputError(
             f"{path} is cut short, damaged or not a torch or safetensors checkpoint. Copy or save it again."
         ) from error
-    if not isinstance(content, Mapping):
-        raise InputError(f"{path} holds a {type(content).__name__}. Save a state dict instead.")
-    return content
 
 
 def _saved_state(checkpoint: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -55,6 +59,12 @@ def layers_of(checkpoint: Mapping[str, Any]) -> list[str]:
     """The key prefix of every layer, even one without weights. Only an unedited state dict lists them."""
     names = getattr(_saved_state(checkpoint), "_metadata", None) or ()
     return [_WRAPPERS.sub("", f"{name}.") for name in names if name]
+
+
+def extra_state_of(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+    """What the model's layers saved through `get_extra_state`."""
+    entries = _saved_state(checkpoint).items()
+    return {_WRAPPERS.sub("", key): value for key, value in entries if str(key).endswith("_extra_state")}
 
 
 def state_of(checkpoint: Mapping[str, Any], origin: object) -> dict[str, Tensor]:

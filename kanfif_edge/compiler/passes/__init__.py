@@ -30,6 +30,7 @@ _FOR_EVERY_TARGET: Passes = {
     "cox-de-boor": lower_recursions,
     "rows": stack_in_rows,
 }
+OPTIMISATIONS = ("chebyshev", "cox-de-boor", "rows")  # a baseline goes without
 CPU_PASSES: Passes = {**_FOR_EVERY_TARGET, "hard-sigmoid": fuse_hard_sigmoids}
 NPU_PASSES: Passes = {
     **_FOR_EVERY_TARGET,

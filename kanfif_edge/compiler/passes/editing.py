@@ -94,6 +94,8 @@ def apply_rules(model: ir.Model, rules: Mapping[str, Rule], tag: str) -> ir.Mode
 
 def substitute(old: ir.Value, new: ir.Value, emit: Emitter) -> None:
     """Like `redirect` for every use, where `new` may be a value that the graph had already."""
+    if new is old:
+        return
     is_old = new.shape is not None
     if is_old and not old.is_graph_output():
         old.replace_all_uses_with(new)

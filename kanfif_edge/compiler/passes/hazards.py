@@ -83,7 +83,7 @@ def _half_pixel_resize(node: ir.Node, emit: Emitter) -> ir.Value | None:
 
 
 def _top_k(node: ir.Node, emit: Emitter) -> ir.Value:
-    """CANN's indices are INT32 whatever the graph declares, so a Cast makes them what their readers expect."""
+    """CANN's indices are INT32 whatever the graph declares, so their readers need a Cast."""
     indices = node.outputs[1]
     if uses := indices.uses():
         after = Emitter(node, after=True, tag="indices_")

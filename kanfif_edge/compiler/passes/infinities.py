@@ -1,4 +1,4 @@
-"""`nan_to_num`'s test for an infinity as a clip, which needs no comparison and no constant that FP16 lacks."""
+"""`nan_to_num`'s test for an infinity as a clip, which needs no comparison, and which FP16 can hold."""
 
 import numpy as np
 import onnx_ir as ir

@@ -1,6 +1,5 @@
 """Replaces layers by equal ones that need no loop, branch or comparison."""
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ from kanfif_edge.compiler.rewrites.rbf import LoweredRbf
 from kanfif_edge.compiler.rewrites.recurrent import lower_recurrent
 from kanfif_edge.compiler.rewrites.splines.layer import lower_spline
 from kanfif_edge.compiler.rewrites.target import Target
+from kanfif_edge.nets.copies import copied
 from kanfif_edge.nets.kan.rbf import RbfLayer
 from kanfif_edge.nets.kan.spline import SplineLayer
 from kanfif_edge.nets.kanfif.network import KanFif
@@ -36,4 +36,4 @@ def rewrite(module: nn.Module, target: Target) -> nn.Module:
                 layer.add_module(name, visit(child))
         return layer
 
-    return visit(copy.deepcopy(module).eval().requires_grad_(False)).eval().requires_grad_(False)
+    return visit(copied(module).requires_grad_(False)).eval().requires_grad_(False)

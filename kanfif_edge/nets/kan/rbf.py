@@ -16,6 +16,13 @@ class Gaussians(nn.Module):
         return torch.exp(-(((x.unsqueeze(-1) - self.grid) / self.width) ** 2))
 
 
+class Switches(Gaussians):
+    """FasterKAN's bumps: the square of the hyperbolic secant."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return 1 - torch.tanh((x.unsqueeze(-1) - self.grid) / self.width) ** 2
+
+
 class RbfLayer(nn.Module):
     """Gaussians of the normalised input, plus a linear function of the activated, unnormalised one.
 

@@ -19,7 +19,7 @@ def needed(state: State, key: str, rank: int, origin: object) -> Tensor:
     if state[key].ndim != rank or not state[key].numel():
         raise InputError(
             f"{origin}: {key} has shape {tuple(state[key].shape)}, where its library gives it {rank} axes. "
-            "If this is another implementation or an old version, convert the module from Python instead."
+            "If this is another implementation or an old version, convert it with --module FILE.py:CLASS."
         )
     return state[key]
 

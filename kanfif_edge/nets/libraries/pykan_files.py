@@ -1,10 +1,10 @@
 """The files that pykan's `saveckpt` writes beside NAME_state."""
 
+import logging
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import torch
 import yaml
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
@@ -12,6 +12,9 @@ from torch import Tensor, nn
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.settings import read_limited, validate
 from kanfif_edge.nets.libraries.pykan import Layout
+from kanfif_edge.nets.state import read_saved
+
+log = logging.getLogger(__name__)
 
 # `prune_input`, and users who pass a module, leave the function itself where its name belongs.
 _BASE_FUNCTIONS = {
@@ -75,9 +78,11 @@ def read_layout(state_path: Path) -> Layout:
 
 def read_last_inputs(state_path: Path, features: int) -> Tensor | None:
     """The last batch that the model saw, where it was saved: inputs that it is known to be defined on."""
+    path = _beside(state_path, "cache_data")
     try:
-        inputs = torch.load(_beside(state_path, "cache_data"), map_location="cpu", weights_only=True)
-    except Exception:  # the file is optional, and a damaged one can raise nearly anything
+        inputs = read_saved(path) if path.exists() else None
+    except InputError as error:
+        log.warning("%s Until then, generated inputs stand in for it.", error)
         return None
     usable = isinstance(inputs, Tensor) and inputs.shape[1:] == (features,) and len(inputs) > 1
     return inputs.detach().float() if usable and inputs.isfinite().all() else None

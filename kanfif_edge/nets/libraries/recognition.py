@@ -1,7 +1,7 @@
 """Recognises live KAN layers by their structure, since people paste the classes into their own files."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -13,31 +13,29 @@ from kanfif_edge.nets.kan.spline import SplineLayer
 from kanfif_edge.nets.libraries.layers import efficient_layer, fast_layer
 from kanfif_edge.nets.libraries.pykan import Layout, pykan_layer, pykan_network
 
-
-def _has(layer: nn.Module, *names: str) -> bool:
-    return all(hasattr(layer, name) for name in names)
+# Gives our layers that a layer may equal, likeliest first. Only running them can tell. Raises InputError.
+Reader = Callable[[Any, str], Iterator[nn.Module]]
 
 
 def _as_module(function: Any) -> nn.Module:
     return function if isinstance(function, nn.Module) else Function(function)
 
 
-def readings(layer: Any, name: str) -> Iterator[nn.Module]:
-    """Our layers that `layer` may equal, likeliest first. Only running them can tell. Raises InputError."""
-    if isinstance(layer, SplineLayer | RbfLayer):
-        return
-    if _has(layer, "act_fun", "symbolic_fun", "width", "mult_arity", "base_fun"):
-        yield _pykan(layer, name)
-    elif _has(layer, "coef", "grid", "scale_base", "scale_sp", "base_fun"):
-        yield pykan_layer(_tensors(layer), "", _as_module(layer.base_fun), name)
-    elif _has(layer, "spline_weight", "base_weight", "grid"):
-        state = _tensors(layer)
-        keys = ("spline_weight", "base_weight", "grid", "spline_scaler")
-        spline = efficient_layer({key: state[key] for key in keys if key in state}, "", name)
-        spline.activation = _as_module(getattr(layer, "base_activation", nn.SiLU()))
-        yield spline
-    elif _has(layer, "rbf", "spline_linear"):
-        yield from _fast(layer, name)
+def reader_of(layer: nn.Module) -> Reader | None:
+    """The reader for the first kind whose attributes `layer` has."""
+    kinds = () if isinstance(layer, SplineLayer | RbfLayer) else KINDS.items()
+    return next((read for names, read in kinds if all(hasattr(layer, name) for name in names)), None)
+
+
+def _pykan_layer(layer: Any, name: str) -> Iterator[nn.Module]:
+    yield pykan_layer(_tensors(layer), "", _as_module(layer.base_fun), name)
+
+
+def _efficient(layer: Any, name: str) -> Iterator[nn.Module]:
+    state, keys = _tensors(layer), ("spline_weight", "base_weight", "grid", "spline_scaler")
+    spline = efficient_layer({key: state[key] for key in keys if key in state}, "", name)
+    spline.activation = _as_module(getattr(layer, "base_activation", nn.SiLU()))
+    yield spline
 
 
 def _tensors(layer: nn.Module) -> dict[str, Tensor]:
@@ -46,6 +44,7 @@ def _tensors(layer: nn.Module) -> dict[str, Tensor]:
     return {
         key: value.detach().float()
         for key, value in {**loose, **dict(layer.named_buffers()), **layer.state_dict()}.items()
+        if isinstance(value, Tensor)
     }
 
 
@@ -63,7 +62,7 @@ def _fast(layer: Any, name: str) -> Iterator[nn.Module]:
             yield rbf
 
 
-def _pykan(model: Any, name: str) -> nn.Module:
+def _pykan(model: Any, name: str) -> Iterator[nn.Module]:
     functions = [
         [
             [label if label in SYMBOLIC else function for label, function in zip(labels, row)]
@@ -75,7 +74,15 @@ def _pykan(model: Any, name: str) -> nn.Module:
     enabled = getattr(model, "symbolic_enabled", True)
     layout = Layout(width, model.mult_arity, _as_module(model.base_fun), functions if enabled else None)
     state = {key: value for key, value in model.state_dict().items() if "base_fun." not in key}
-    return pykan_network(state, "", layout, name)
+    yield pykan_network(state, "", layout, name)
+
+
+KINDS: dict[tuple[str, ...], Reader] = {
+    ("act_fun", "symbolic_fun", "width", "mult_arity", "base_fun"): _pykan,
+    ("coef", "grid", "scale_base", "scale_sp", "base_fun"): _pykan_layer,
+    ("spline_weight", "base_weight", "grid"): _efficient,
+    ("rbf", "spline_linear"): _fast,
+}
 
 
 def after_selecting(columns: Tensor, features: int, network: nn.Module) -> nn.Module:

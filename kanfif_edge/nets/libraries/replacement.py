@@ -1,4 +1,4 @@
-"""Swaps recognised layers for ours, each only after running both and getting the same answers."""
+"""Swaps recognised layers for ours, each only once it is shown to be the same function."""
 
 import logging
 from collections import defaultdict
@@ -9,11 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from kanfif_edge.errors import InputError
-from kanfif_edge.nets.libraries.recognition import after_selecting, readings
+from kanfif_edge.nets.declined import Declined
+from kanfif_edge.nets.libraries.guards import lost_guards
+from kanfif_edge.nets.libraries.recognition import after_selecting, reader_of
 
 log = logging.getLogger(__name__)
 
 _SAME = 1e-4  # of the output's size
+_PROBE_ROWS = 128
+_NEAR, _FAR = (0.5, 2, 8), (1e2, 1e4)  # the spreads of the inputs that are tried beside the examples
 
 
 class _Call(NamedTuple):
@@ -23,18 +27,23 @@ class _Call(NamedTuple):
 
 
 class Replaced(nn.Module):
-    """Called as the original was. Arguments after the first were fixed when it was confirmed."""
+    """Called as the original was, whose attributes it shows. Its arguments after the first change nothing."""
 
-    def __init__(self, original: nn.Module, kan: nn.Module, extra_outputs: int) -> None:
+    def __init__(self, original: nn.Module, kan: nn.Module, returns_more: bool) -> None:
         super().__init__()
-        for name, value in vars(original).items():  # users' code reads sizes from its layers
-            if isinstance(value, int | float | str):
-                setattr(self, name, value)
-        self.kan, self.extra_outputs = kan, extra_outputs
+        self.original, self.kan, self.returns_more = original, kan, returns_more
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("__") or name == "original":
+                raise
+            return getattr(self.original, name)
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-        # pykan's KANLayer also returns what its plots need.
-        return (self.kan(x), *[None] * self.extra_outputs) if self.extra_outputs else self.kan(x)
+        # pykan's KANLayer also returns what its plots need. The export drops whatever goes unread.
+        return (self.kan(x), *self.original(x, *args, **kwargs)[1:]) if self.returns_more else self.kan(x)
 
 
 @torch.no_grad()
@@ -46,11 +55,17 @@ def replace_kans(model: nn.Module, inputs: Sequence[Tensor]) -> None:
         for name, layer in list(parent._modules.items()):
             if layer is None:
                 continue
-            replacement = _confirmed(layer, path + name, calls[layer])
-            if replacement is None:
-                visit(layer, f"{path}{name}.")
-            else:
-                parent.add_module(name, replacement)
+            try:
+                if calls[layer]:
+                    parent.add_module(name, _confirmed(layer, path + name, calls[layer]))
+                    continue
+            except (Declined, InputError) as reason:
+                log.warning(
+                    "The layer %s looks like a known KAN layer, but is exported as it stands: %s",
+                    path + name,
+                    reason,
+                )
+            visit(layer, f"{path}{name}.")
 
     visit(model, "")
 
@@ -71,7 +86,7 @@ def _record_calls(model: nn.Module, inputs: Sequence[Tensor]) -> dict[nn.Module,
         return record
 
     # Not hooks: those miss code that calls `layer.forward(x)`.
-    suspects = [layer for layer in model.modules() if any(hasattr(layer, key) for key in ("grid", "rbf"))]
+    suspects = [layer for layer in model.modules() if reader_of(layer)]
     for layer in suspects:
         vars(layer)["forward"] = recording(layer)
     model(*inputs)
@@ -80,46 +95,58 @@ def _record_calls(model: nn.Module, inputs: Sequence[Tensor]) -> dict[nn.Module,
     return calls
 
 
-def _confirmed(layer: nn.Module, name: str, calls: list[_Call]) -> Replaced | None:
-    if not calls:
-        return None
-    # Far wider inputs too, which expose a lookalike that clamps where the examples never reach.
-    noise = torch.Generator().manual_seed(0)
-    first = calls[0]
-    probes = [first._replace(x=size * torch.randn(first.x.shape, generator=noise)) for size in (0.5, 2, 8)]
-    doubt = None
+def _confirmed(layer: nn.Module, name: str, calls: list[_Call]) -> Replaced:
+    """Raises Declined."""
+    if any(isinstance(each, Tensor) for call in calls for each in (*call.args, *call.kwargs.values())):
+        raise Declined("it takes a second tensor.")
+    read, first = reader_of(layer), calls[0]
+    assert read is not None
     try:
-        for reading in readings(layer, name):
+        for reading in read(layer, name):
             columns = getattr(layer, "input_id", None)
             reading = reading if columns is None else after_selecting(columns, first.x.shape[-1], reading)
-            results = [layer(call.x, *call.args, **call.kwargs) for call in [*calls, *probes]]
-            outputs = [result[0] if isinstance(result, tuple) else result for result in results]
-            if all(_same(reading.eval(), call.x, output) for call, output in zip([*calls, *probes], outputs)):
-                return Replaced(layer, reading, len(results[0]) - 1 if isinstance(results[0], tuple) else 0)
-            doubt = "it computes something else"
-    except InputError as error:
-        doubt = str(error)
-    if doubt:
-        log.warning(
-            "The layer %s looks like a known KAN layer, but is exported as it stands: %s", name, doubt
-        )
-    return None
+            if all(_same_function(layer, reading.eval(), call) for call in calls):
+                return Replaced(
+                    layer, reading, isinstance(layer(first.x, *first.args, **first.kwargs), tuple)
+                )
+    except (Declined, InputError):
+        raise
+    except Exception as error:  # a lookalike's attributes can be anything
+        raise Declined(f"it cannot be read or run as one ({error}).") from error
+    raise Declined("it computes something else.")
 
 
-def _same(reading: nn.Module, x: Tensor, expected: Tensor) -> bool:
-    try:
-        actual = reading(x)
-    except RuntimeError:
+def _same_function(layer: nn.Module, reading: nn.Module, call: _Call) -> bool:
+    """Smooth functions that agree at many points agree everywhere, so it remains to rule out a guard."""
+
+    def original(x: Tensor) -> Tensor:
+        result = layer(x, *call.args, **call.kwargs)
+        return result[0] if isinstance(result, tuple) else result
+
+    def agrees(x: Tensor, within: float, share: float) -> bool:
+        return _same(reading(x), original(x.clone()), within, share)
+
+    # Rounding alone moves a pykan network's outputs near a symbolic pole, or where a sine's argument is large.
+    is_network = isinstance(reading, nn.Sequential)
+    near, far = ((_SAME, 0.98), (1e-2, 0.5)) if is_network else ((_SAME, 1), (_SAME, 1))
+    rows = _PROBE_ROWS if call.x.ndim == 2 else len(call.x[:8])
+    noise = torch.randn(rows, *call.x.shape[1:], generator=torch.Generator().manual_seed(0))
+    if not all(agrees(x, *near) for x in (call.x, *(size * noise for size in _NEAR))):
         return False
+    parts = [*layer.modules(), *reading.modules()]
+    grids = [part.grid.flatten() for part in parts if isinstance(getattr(part, "grid", None), Tensor)]
+    if lost := lost_guards(original, reading, call.x[:2], torch.cat(grids)):
+        raise Declined(f"it also applies {', '.join(lost)}, which a replacement would lose.")
+    return all(agrees(size * noise, *far) for size in _FAR)
+
+
+def _same(actual: Tensor, expected: Tensor, within: float, share: float) -> bool:
+    """Whether that `share` of the defined outputs agree."""
     if actual.shape != expected.shape:
         return False
     defined = expected.isfinite()
-    is_network = isinstance(reading, nn.Sequential)
-    if is_network:  # outside one symbolic function's domain, ours leaves the whole sample undefined
+    if share < 1:  # outside one symbolic function's domain, our network leaves the whole sample undefined
         defined = defined.all(-1)
     errors, sizes = (actual - expected)[defined].abs(), expected[defined].abs()
-    if not sizes.numel():
-        return True
-    # Near a symbolic function's pole, rounding alone moves a few of a pykan network's outputs a long way.
-    close = errors <= _SAME * sizes.clamp(min=sizes.mean())
-    return bool(close.float().mean() >= 0.98 if is_network else close.all())
+    close = errors <= within * sizes.clamp(min=sizes.mean())
+    return int(close.sum()) >= share * close.numel()

@@ -2,67 +2,102 @@
 
 from __future__ import annotations
 
-from functools import partial
+import re
 from pathlib import Path
-from typing import Any, Dict, Mapping, Sequence, Tuple
+from typing import Any, Dict, List, Mapping, Optional, Sequence, Tuple
 
 import numpy as np
 
 from kanfif_edge.errors import InputError
-from kanfif_edge.files.arrays import read_npy, read_npz
 from kanfif_edge.files.settings import Settings, validate
 from kanfif_edge.tasks.base import (
     Arrays,
     Flags,
-    Item,
     Prediction,
     Scan,
     Shape,
     Task,
     Tolerance,
-    data_files,
     require_finite,
 )
+from kanfif_edge.tasks.tensor.files import scan_files
+from kanfif_edge.tasks.tensor.reading import Reading
 
-MAX_FILE_BYTES = 1 << 30
+LARGEST_INTEGER = 2**24 - 1  # integers cross the graph's boundary as float32
 _FP16_LARGEST = 65504.0
 _FP32_SHARE, _FP16_SHARE = 1e-4, 2.5e-3  # of an output's range
+
+
+Limits = Tuple[List[int], List[int]]  # the least and the greatest: one for all, or along the last axis
 
 
 class _Signature(Settings):
     inputs: Dict[str, Tuple[int, ...]]
     outputs: Dict[str, Tuple[int, ...]]
+    integers: Dict[str, Optional[Limits]] = {}
+    reading: Reading = Reading()
 
 
 class TensorTask(Task):
-    """`examples` are inputs that the model is defined on. They are not stored in the settings."""
+    """`integers` names the inputs that are whole numbers, with their limits, and the outputs that are.
+
+    `examples` are inputs that the model is defined on: the user's, unless `generated`. Neither is stored.
+    """
 
     name = "tensor"
     served_name = "kan"
     key_columns = ("file", "row")
+    reading = Reading()  # how tables and pictures become inputs
 
     def __init__(
-        self, inputs: Mapping[str, Shape], outputs: Mapping[str, Shape], examples: Arrays | None = None
+        self,
+        inputs: Mapping[str, Shape],
+        outputs: Mapping[str, Shape],
+        examples: Arrays | None = None,
+        integers: Mapping[str, Limits | None] | None = None,
+        generated: bool = False,
     ) -> None:
-        self.inputs = self.graph_inputs = dict(inputs)
-        self.outputs = self.graph_outputs = dict(outputs)
-        self._examples = examples
+        self.inputs, self.outputs = dict(inputs), dict(outputs)
+        # ATC's command line separates names with these, and PyTorch calls an input onnx::Gemm_0.
+        self.graph_inputs, self.graph_outputs = (
+            {re.sub("[:;,]", "_", name): shape for name, shape in each.items()} for each in (inputs, outputs)
+        )
+        self.examples, self.integers, self.generated = examples, dict(integers or {}), generated
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> TensorTask:
         signature = validate(_Signature, {part: dict(pairs) for part, pairs in settings.items()}, "the task")
-        return cls(signature.inputs, signature.outputs)
+        task = cls(signature.inputs, signature.outputs, integers=signature.integers)
+        task.reading = signature.reading
+        return task
 
     def settings(self) -> dict[str, Any]:
         # As pairs, because their order is the graph's.
         parts = {"inputs": self.inputs, "outputs": self.outputs}
-        return {part: [[name, list(shape)] for name, shape in each.items()] for part, each in parts.items()}
+        shapes = {part: [[name, list(shape)] for name, shape in each.items()] for part, each in parts.items()}
+        reading = self.reading.model_dump(mode="json", exclude_defaults=True)
+        integers = {name: limits and list(limits) for name, limits in self.integers.items()}
+        return {
+            **shapes,
+            **{key: each for key, each in (("integers", integers), ("reading", reading)) if each},
+        }
+
+    def checked(self, inputs: Mapping[str, Any]) -> list[np.ndarray]:
+        if self.integers:  # a mask may come as truth values
+            inputs = {
+                name: np.asarray(each, np.uint8) if name in self.integers and _is_boolean(each) else each
+                for name, each in inputs.items()
+            }
+        return super().checked(inputs)
 
     def encode(self, inputs: Mapping[str, Any]) -> tuple[list[np.ndarray], Flags]:
         arrays = self.checked(inputs)
         flags: Flags = [()] * len(arrays[0])
         for name, array in zip(self.inputs, arrays):
-            if not np.vdot(array, array) < _FP16_LARGEST**2:  # one quick pass, which a NaN also fails
+            limits = self.integers.get(name)
+            if limits:
+                _require_whole(name, array, limits)
+            elif not np.vdot(array, array) < _FP16_LARGEST**2:  # one quick pass, which a NaN also fails
                 require_finite(name, array)
                 _flag(flags, np.abs(array) > _FP16_LARGEST, f"{name}_beyond_fp16")
         return arrays, flags
@@ -72,6 +107,13 @@ class TensorTask(Task):
         for name, array in result.items():
             if not np.vdot(array, array) < np.inf:
                 _flag(result.flags, ~np.isfinite(array), f"{name}_not_finite")
+            if (
+                name in self.integers
+            ):  # the NPU's graph adds a fraction where rounding could change the answer
+                whole = np.floor(np.nan_to_num(array, posinf=0, neginf=0))
+                _flag(result.flags, array > whole, f"{name}_near_tie")
+                _flag(result.flags, np.abs(whole) > LARGEST_INTEGER, f"{name}_rounded")
+                result[name] = whole.astype(np.int64)
         return result
 
     def tolerance(self, reference: Mapping[str, np.ndarray]) -> Tolerance:
@@ -86,36 +128,29 @@ class TensorTask(Task):
 
     def example_inputs(self, count: int, seed: int) -> Arrays:
         rng = np.random.default_rng(seed)
-        if self._examples is None:
+        if self.examples is None:
             shapes = self.inputs.items()
             return {name: rng.uniform(-1, 1, (count, *shape)).astype(np.float32) for name, shape in shapes}
-        chosen = np.sort(rng.permutation(len(next(iter(self._examples.values()))))[:count])
-        return {name: array[chosen] for name, array in self._examples.items()}
+        chosen = np.sort(rng.permutation(len(next(iter(self.examples.values()))))[:count])
+        return {name: array[chosen] for name, array in self.examples.items()}
 
     def scan(self, path: Path) -> Scan:
-        if path.is_file():
-            folder, names = path.parent, [path.name]
-        else:
-            folder, names = path, sorted(data_files(path, (".npy", ".npz")))
-        return Scan(len(names), (Item(name, (name,), partial(self._read, folder / name)) for name in names))
+        return scan_files(self, self.reading, path)
 
-    def _read(self, path: Path) -> Arrays:
-        names = list(self.inputs)
-        if path.suffix.lower() == ".npz":
-            arrays = read_npz(path, MAX_FILE_BYTES)
-            if len(arrays) == len(names) == 1:  # as np.savez(file, array) names it arr_0
-                arrays = dict(zip(names, arrays.values()))
-            arrays = {name: arrays[name] for name in names} if set(names) <= set(arrays) else arrays
-        elif len(names) == 1:
-            arrays = {names[0]: read_npy(path, MAX_FILE_BYTES)}
-        else:
-            raise InputError(f"An .npy holds one array, and this model takes {names}. Save them in an .npz.")
-        if all(array.shape == self.inputs.get(name) for name, array in arrays.items()):
-            arrays = {name: array[None] for name, array in arrays.items()}
-        checked = self.checked(arrays)
-        if not len(checked[0]):
-            raise InputError("It holds no samples. Save at least one.")
-        return dict(zip(names, checked))
+
+def _is_boolean(value: Any) -> bool:
+    return str(getattr(value, "dtype", "")).endswith("bool")
+
+
+def _require_whole(name: str, array: np.ndarray, limits: Limits) -> None:
+    usable = (array >= limits[0]) & (array <= limits[1]) & (array == np.floor(array))
+    if not usable.all():
+        first = tuple(int(index) for index in np.unravel_index(usable.argmin(), array.shape))
+        low, high = (np.broadcast_to(each, array.shape)[first] for each in limits)
+        raise InputError(
+            f"{name} holds {array[first]:.9g} at {first}, where the model takes whole numbers from {low} to "
+            f"{high}. Mend it, or leave that sample out."
+        )
 
 
 def _flag(flags: Flags, marks: np.ndarray, flag: str) -> None:

@@ -1,4 +1,4 @@
-"""A B-spline basis with no comparison. Every function stays local, so no coefficient has to cancel another."""
+"""A B-spline basis with no comparison. Every function stays local, so no coefficients must cancel."""
 
 import math
 
@@ -36,7 +36,7 @@ def _closed_form(
 ) -> ir.Value:
     """On even knots, from the distance d to each function's centre, in spacings.
 
-    With r = (degree + 1) / 2, that is (relu(r - d)**degree - (degree + 1) * relu(r - 1 - d)**degree) / degree!.
+    With degree k and r = (k + 1) / 2, that is (relu(r - d)**k - (k + 1) * relu(r - 1 - d)**k) / k!.
     """
     degree, radius = basis.degree, (basis.degree + 1) / 2
     steps = np.arange(basis.knots.shape[basis.axis] - degree - 1).reshape(-1, *[1] * (first.ndim - axis - 1))
@@ -60,7 +60,7 @@ def _closed_form(
 
 
 def _recursion(x: ir.Value, knots: np.ndarray, basis: Basis, axis: int, emit: Emitter) -> ir.Value:
-    """On any knots. Each level's weights are clipped to 0..1, and the first level's stand in for comparisons."""
+    """On any knots. Each level's weights are clipped to 0..1, which does the comparisons' work."""
     count = knots.shape[axis]
 
     def part(array: np.ndarray, start: int, stop: int) -> np.ndarray:

@@ -108,10 +108,10 @@ def _compiled(
 
 
 def _build(bundle: Bundle, soc: str) -> None:
-    from kanfif_edge.ascend.atc import build_om
+    from kanfif_edge.ascend.atc import build_forms
 
     try:
-        build_om(bundle, soc)
+        build_forms(bundle, soc)
     except KanfifError as error:
         raise CheckError(
             f"{error}\nThe bundle in {bundle.path} is complete but for its .om. "

@@ -9,22 +9,17 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx_ir as ir
-from torch import nn
 
 from kanfif_edge.ascend.chips import Chip, all_chips, find_chip
 from kanfif_edge.bundle.folder import CPU_GRAPH, CURVES, NPU_GRAPH, NPU_GRAPH_FP32, Bundle, publish
 from kanfif_edge.bundle.manifest import CPU_FORM, DEFAULT_FORM, Error, Graph, Manifest, Tensor, errors_of
 from kanfif_edge.bundle.reference import Reference
 from kanfif_edge.compiler.check_inputs import stored_samples, thinned
-from kanfif_edge.compiler.export import export
 from kanfif_edge.compiler.lint import lint
+from kanfif_edge.compiler.lowering import lower
 from kanfif_edge.compiler.options import Options
-from kanfif_edge.compiler.passes.hard_sigmoid import fuse_hard_sigmoids
-from kanfif_edge.compiler.passes.opset11 import lower_to_opset11
-from kanfif_edge.compiler.passes.subnormals import lift_subnormal_weights
 from kanfif_edge.compiler.precision import keep_fewest_in_fp32
 from kanfif_edge.compiler.proof import Fp16Trial, Prover, describe_miss
-from kanfif_edge.compiler.rewrites import rewrite
 from kanfif_edge.compiler.rewrites.target import CPU, Target
 from kanfif_edge.errors import CheckError, InputError
 from kanfif_edge.nets.checkpoint import TrainedModel
@@ -54,14 +49,12 @@ def compile_bundle(
     prover = Prover(task, reference)
     tolerance = _tolerance(task, reference, options.tolerance)
 
-    module = trained.module if trained.lowerable is None else trained.lowerable
-    exported = export(
-        rewrite(module, Target(npu=True, pooling=options.pooling)), task, prover.feeds, options.batch
+    fp32_graph = lower(
+        trained, Target(npu=True, pooling=options.pooling), prover.feeds, options.batch, _unchecked
     )
-    fp32_graph = lift_subnormal_weights(lower_to_opset11(exported))
     _require_clean_lint(fp32_graph, chips)
 
-    cpu_graph, any_batch = _cpu_graph(module, task, prover.feeds)
+    cpu_graph, any_batch = _cpu_graph(trained, prover.feeds)
     cpu_batch = _cpu_batch(fp32_graph, options.batch) if any_batch else 1
     cpu_bytes = _serialise(cpu_graph)
     session = open_session(cpu_bytes, 1)
@@ -123,17 +116,20 @@ def compile_bundle(
     return publish(path, manifest, contents, _thinned(reference, stored_samples(task)))
 
 
+def _unchecked(stage: str, graph: ir.Model) -> None:
+    """The finished graphs are compared below."""
+
+
 def _thinned(reference: Reference, most: int) -> Reference:
     return Reference(thinned(reference.inputs, most), thinned(reference.outputs, most), reference.origin)
 
 
-def _cpu_graph(module: nn.Module, task: Task, feeds: list[np.ndarray]) -> tuple[ir.Model, bool]:
+def _cpu_graph(trained: TrainedModel, feeds: list[np.ndarray]) -> tuple[ir.Model, bool]:
     """The graph, and whether it takes any number of samples."""
-    rewritten = rewrite(module, CPU)
     try:
-        return fuse_hard_sigmoids(export(rewritten, task, feeds)), True
+        return lower(trained, CPU, feeds, None, _unchecked), True
     except InputError:  # code such as len(x) ties a graph to one batch size
-        return fuse_hard_sigmoids(export(rewritten, task, feeds, batch=1)), False
+        return lower(trained, CPU, feeds, 1, _unchecked), False
 
 
 def _tolerance(task: Task, reference: Reference, asked: float | None) -> Tolerance:

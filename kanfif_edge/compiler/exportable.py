@@ -47,7 +47,7 @@ class _Reads(TorchFunctionMode):
 
 @contextmanager
 def with_constants_read(module: nn.Module, examples: Sequence[Tensor]) -> Iterator[None]:
-    """Meanwhile `grid[-1].item()` and the like give their numbers, which the exporter hides from the model."""
+    """Meanwhile `grid[-1].item()` and the like give their numbers, which the exporter would hide."""
     numbers: list[Any] = []
     inputs = [each.clone() for each in examples]
 
@@ -75,7 +75,7 @@ def with_constants_read(module: nn.Module, examples: Sequence[Tensor]) -> Iterat
 
 
 def with_complex_in_parts(program: ExportedProgram) -> ExportedProgram:
-    """Spells out padding, slicing and the like of spectra, which come between a model's Fourier transforms."""
+    """Spells out padding, slicing and the like of spectra, which come between Fourier transforms."""
     values = tree_leaves([node.meta.get("val") for node in program.graph.nodes])
     if not any(isinstance(value, Tensor) and value.is_complex() for value in values):
         return program

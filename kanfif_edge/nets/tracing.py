@@ -20,7 +20,7 @@ class Step(NamedTuple):
 
 
 class Trace(TorchDispatchMode):
-    """While it is entered, records what is made from `inputs`. Views share their history, as they do memory."""
+    """While entered, records what is made from `inputs`. Views share a history, as they do memory."""
 
     def __init__(self, inputs: Iterable[Tensor]) -> None:
         super().__init__()
@@ -32,7 +32,7 @@ class Trace(TorchDispatchMode):
         return isinstance(value, Tensor) and _memory(value) in self._history
 
     def steps_to(self, output: Tensor) -> list[Step]:
-        """Those that `output` draws on, and any that gave Python a number, with which it could do anything."""
+        """Those that `output` draws on, and any that gave Python a number, to do anything with."""
         used = self._history.get(_memory(output), frozenset())
         return [step for at, step in enumerate(self.steps) if at in used or not _tensors(step.result)]
 

@@ -16,7 +16,6 @@ from kanfif_edge.nets.checkpoint import ExampleReader, TrainedModel, load_traine
 from kanfif_edge.nets.formats import ONNX, PT2, model_format
 from kanfif_edge.nets.libraries.modules import adopt_module
 from kanfif_edge.nets.libraries.user_class import restored_class
-from kanfif_edge.tasks.base import Arrays
 from kanfif_edge.tasks.cyclone.ranges import Ranges
 
 _NOT_INPUTS = ("output", "outputs", "y", "label", "labels", "target", "targets")
@@ -78,7 +77,7 @@ def _with_examples(module: nn.Module, said: Description, read_examples: ExampleR
     try:
         return adopt_module(module, arrays)
     except InputError as error:
-        # A file's types need not be the model's: a table holds ids as reals, and arrays hold counts as integers.
+        # A file's types need not be the model's: tables hold ids as reals, and arrays counts as integers.
         try:
             return adopt_module(module, {name: _other_type(array) for name, array in arrays.items()})
         except InputError:

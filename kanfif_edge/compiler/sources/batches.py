@@ -59,7 +59,7 @@ def _settle(model: ir.Model, batch: int | None) -> None:
 
 
 def with_open_batch(model: ir.Model, batch: int) -> ir.Model:
-    """A copy with the number of samples taken out of its constants. This is a guess, for the caller to test."""
+    """A copy with the number of samples taken out of its constants. It is a guess, to be tested."""
     model = with_batch(model, batch)
     known = probe(model, batch)
     for node in list(model.graph):

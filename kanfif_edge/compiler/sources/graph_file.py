@@ -148,7 +148,7 @@ def _noise(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
 
 
 def _typed(given: Mapping[str, Any], inputs: Mapping[str, ir.Value]) -> dict[str, Tensor]:
-    """In the graph's order and types. Exporters make up names, so a model's only input may be given as `x`."""
+    """In the graph's order and types. Exporters make up names, so an only input may be given as `x`."""
     if len(inputs) == 1 and not set(inputs) <= set(given) and (len(given) == 1 or "x" in given):
         given = dict.fromkeys(inputs, given.get("x", next(iter(given.values()))))
     if not set(inputs) <= set(given):

@@ -28,7 +28,8 @@ def read_onnx_file(path: Path) -> GraphFile:
     model, unreadable = read_onnx(path)
     if unreadable:
         raise InputError(
-            f"{path} keeps its weights in {printable(unreadable[0])}, which cannot be read. Put it beside it."
+            f"{path} keeps its weights in {printable(unreadable[0])}, which cannot be read. "
+            "Put that file beside it."
         )
     for node in model.graph.all_nodes():
         if node.domain not in ("", "ai.onnx") and node.op_identifier() not in model.functions:
@@ -97,8 +98,8 @@ def normalised(model: ir.Model) -> ir.Model:
         node.name = node.name or f"{node.op_type}_{index}"
         if node.op_type in _DATA_SHAPED:
             raise InputError(
-                f"{node.name}: the size of this {node.op_type}'s result depends on the data, and the NPU needs "
-                "fixed shapes. Export the model without it, and do that step afterwards."
+                f"{node.name}: the size of this {node.op_type}'s result depends on the data, and the NPU "
+                "needs fixed shapes. Export the model without it, and do that step afterwards."
             )
         for name in ("saturate", "round_mode"):  # only 8-bit reals heed these
             node.attributes.pop(name, None)

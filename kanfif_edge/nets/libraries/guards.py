@@ -25,7 +25,7 @@ Function = Callable[[Tensor], Tensor]
 
 
 def lost_guards(original: Function, replacement: Function, x: Tensor, knots: Tensor) -> list[str]:
-    """The operators with a corner or a step that `original` applies to more numbers than `replacement` does."""
+    """The operators with a corner or step that `original` applies to more numbers than `replacement`."""
     return sorted(_corners(original, x, knots) - _corners(replacement, x, knots))
 
 

@@ -45,7 +45,7 @@ def _require_convertible(module: nn.Module) -> None:
             )
         if ".quantized" in type(layer).__module__:
             raise InputError(
-                f"{where} is quantised, and the NPU's graph is FP16. Give the model as it was before quantising."
+                f"{where} is quantised, and the NPU's graph is FP16. Give it as it was before quantising."
             )
 
 

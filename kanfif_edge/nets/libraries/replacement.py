@@ -126,7 +126,7 @@ def _same_function(layer: nn.Module, reading: nn.Module, call: _Call) -> bool:
     def agrees(x: Tensor, within: float, share: float) -> bool:
         return _same(reading(x), original(x.clone()), within, share)
 
-    # Rounding alone moves a pykan network's outputs near a symbolic pole, or where a sine's argument is large.
+    # Rounding alone moves a pykan network's outputs near a pole, or where a sine's argument is large.
     is_network = isinstance(reading, nn.Sequential)
     near, far = ((_SAME, 0.98), (1e-2, 0.5)) if is_network else ((_SAME, 1), (_SAME, 1))
     rows = _PROBE_ROWS if call.x.ndim == 2 else len(call.x[:8])

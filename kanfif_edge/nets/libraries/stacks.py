@@ -69,9 +69,9 @@ def restore_stack(
         known = outputs_among(given, first.in_features, library)
         if known is None and (between := _may_lie_between(state, listed, root)):
             raise InputError(
-                f"{path}: {', '.join(between[:4])} may run between the layers under {root[:-1]}, and the file "
-                f"does not say. Convert the whole model with {_WITH_CLASS}, or give the stack's own outputs "
-                "beside its inputs, as `output` and `x` in --data FILE.npz."
+                f"{path}: {', '.join(between[:4])} may run between the layers under {root[:-1]}, and the "
+                f"file does not say. Convert the whole model with {_WITH_CLASS}, or give the stack's own "
+                "outputs beside its inputs, as `output` and `x` in --data FILE.npz."
             )
         network = settle_unrecorded(layers, selected, stems, library, known, path)
     generated = examples is None

@@ -145,7 +145,7 @@ def _matching(readings: Iterator[tuple[str, nn.Sequential]], known: Known, path:
         how = "has another shape" if miss == np.inf else f"is off by {miss:.2g} of an output's range"
         raise CheckError(
             f"No known reading of {path} gives the outputs in --data. The nearest, {label}, {how}. "
-            "Check that they are the model's own, in eval mode, or name its class with --module FILE.py:CLASS."
+            "Check that they are the model's own, in eval mode, or name its class with --module."
         )
     wide = 3 * torch.randn(256, known.x.shape[1], generator=torch.Generator().manual_seed(0))
     for miss, rival, network in others:

@@ -30,6 +30,7 @@ _TORCHSCRIPT = (
     "TorchScript, which holds code. Save the model with torch.export.save or torch.onnx.export, "
     "or its state dict for --module"
 )
+_CHECKPOINT_SUFFIXES = (".bin", ".ckpt", ".pt", ".pth", ".safetensors")
 _DOS_FOLDER = 0x10
 
 
@@ -58,16 +59,16 @@ def model_format(path: Path) -> str:
     other = other or _SUFFIXES.get(path.suffix.lower())
     if not other and head.startswith(b"\x08"):  # the tag of its first field
         return ONNX
-    if (
-        not other
-        and head
-        and head.isascii()
-        and head.decode().translate({9: 32, 10: 32, 13: 32}).isprintable()
-    ):
+    # Text under a checkpoint's name is a download that went wrong.
+    if not other and _is_text(head) and path.suffix.lower() not in _CHECKPOINT_SUFFIXES:
         other = "a text file. Name a checkpoint, an ONNX file or a .pt2"
     if other:
         raise InputError(f"{path} is {other}.")
     return ONNX if path.suffix.lower() == ".onnx" else CHECKPOINT
+
+
+def _is_text(head: bytes) -> bool:
+    return bool(head) and head.isascii() and "".join(head.decode().split()).isprintable()
 
 
 def _sound_members(path: Path) -> list[str]:
@@ -87,6 +88,6 @@ def _sound_members(path: Path) -> list[str]:
             return archive.namelist()
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
         raise InputError(
-            f"{path} is cut short or damaged: {name} fails its checksum or cannot be read. "
+            f"{path} is cut short, damaged or edited: {name} fails its checksum or cannot be read. "
             "Copy or save it again."
         ) from error

@@ -155,17 +155,17 @@ class Calls(nn.Module):
     "layer",
     [
         Calls(lambda x: x if x.sum() > 0 else -x),
-        Calls(lambda x: torch.fft.rfft(x).abs()),
+        Calls(lambda x: torch.fft.rfft(x, 4096).abs()),
         Calls(torch.special.bessel_j0),
         nn.Sequential(nn.Unflatten(1, (100, 1)), nn.GRU(1, 2, batch_first=True), Calls(lambda pair: pair[0])),
     ],
-    ids=["branch", "no parser", "no ONNX form", "long sequence"],
+    ids=["branch", "long transform", "no ONNX form", "long sequence"],
 )
 def test_what_cannot_be_lowered_is_refused_by_name(layer, tmp_path):
     module = nn.Sequential(nn.Linear(3, 100))
     module.add_module("culprit", layer)
     with pytest.raises(kanfif_edge.KanfifError, match="culprit"):
-        kanfif_edge.convert(module, tmp_path / "out", example_inputs={"x": torch.randn(4, 3)})
+        kanfif_edge.convert(module, tmp_path / "out", example_inputs={"x": torch.randn(16, 3)})
     assert not (tmp_path / "out").exists()
 
 
@@ -235,7 +235,7 @@ def test_a_model_too_precise_for_every_chip_still_runs_on_the_cpu(tmp_path):
     ("examples", "message"),
     [
         (None, "example_inputs"),
-        ({"x": torch.ones(2, 3, dtype=torch.long)}, "floats"),
+        ({"x": torch.ones(2, 3, dtype=torch.cfloat)}, "real numbers"),
         ({"x": torch.ones(2, 4)}, "fails on a batch"),
         ({"x": torch.full((2, 3), torch.nan)}, "NaN"),
     ],

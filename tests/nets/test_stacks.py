@@ -9,8 +9,8 @@ import torch
 import kanfif_edge
 from kanfif_edge.nets.checkpoint import load_trained
 from kanfif_edge.nets.kan.nodes import SYMBOLIC
+from tests.commands import invoke
 from tests.pasted import FastKANLayer, KANLinear, Stack
-from tests.support import run_cli
 from tests.textbook import Kan
 
 
@@ -35,7 +35,9 @@ def saved(tmp_path):
 )
 def test_a_stack_is_rebuilt_from_its_tensors(build, saved):
     original, x = build(), torch.randn(20, 3)
-    torch.testing.assert_close(load_trained(saved(original.state_dict())).module(x), original(x))
+    known = {"x": x.numpy(), "output": original(x).detach().numpy()}
+    trained = load_trained(saved(original.state_dict()), read_examples=lambda shapes: known)
+    torch.testing.assert_close(trained.module(3 * x), original(3 * x))
 
 
 def test_a_prefix_selects_among_kans(saved):
@@ -44,7 +46,9 @@ def test_a_prefix_selects_among_kans(saved):
     with pytest.raises(kanfif_edge.InputError, match="--prefix left or --prefix left2"):
         load_trained(path)
     for prefix in ("left", "left.", "left.layers"):
-        torch.testing.assert_close(load_trained(path, prefix=prefix).module(x), pair["left"](x))
+        torch.testing.assert_close(
+            load_trained(path, None, prefix, "efficient-kan").module(x), pair["left"](x)
+        )
 
 
 @pytest.mark.parametrize(
@@ -78,7 +82,7 @@ def test_layers_without_weights_are_not_dropped_silently(saved):
     path = saved(wrapper.state_dict())
     with pytest.raises(kanfif_edge.InputError, match=r"squash.*--prefix kan\.layers"):
         load_trained(path)
-    assert load_trained(path, prefix="kan.layers").task.outputs == {"output": (2,)}
+    assert load_trained(path, None, "kan.layers", "efficient-kan").task.outputs == {"output": (2,)}
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -136,10 +140,11 @@ def test_pykans_tutorial_checkpoints(name, intervals, shared, tmp_path):
 
 def test_a_kan_inside_a_larger_checkpoint_through_the_command_line(shared, tmp_path):
     path = shutil.copy(shared / "kan" / "efficientkan_silverbox.pth", tmp_path)
-    assert run_cli("convert", path, "--prefix", "state_kan_model.kan", "-o", tmp_path / "out").returncode == 0
+    options = "--prefix", "state_kan_model.kan", "--library", "efficient-kan"
+    assert invoke("convert", path, *options, "-o", tmp_path / "out").returncode == 0
     x = torch.randn(7, 3)
     np.savez(tmp_path / "x.npz", x=x.numpy())
-    header, *rows = run_cli("predict", tmp_path / "out", tmp_path / "x.npz").stdout.splitlines()
+    header, *rows = invoke("predict", tmp_path / "out", tmp_path / "x.npz").stdout.splitlines()
     assert header == "file,row,output_0,output_1,flags"
     state = torch.load(path, weights_only=True)
     expected = Stack(*(Kan(state, f"state_kan_model.kan.layers.{index}") for index in range(2)))(x).detach()
@@ -151,4 +156,4 @@ def test_fastkans_real_checkpoint(shared):
     original, x = FastKANLayer(3, 2, norm=False, denominator=3 / 7), torch.randn(9, 3)
     state = torch.load(path, weights_only=True)
     original.load_state_dict({key: state[stem + key] for key in original.state_dict()})
-    torch.testing.assert_close(load_trained(path, prefix="state_kan_model").module(x), original(x))
+    torch.testing.assert_close(load_trained(path, None, "state_kan_model", "fastkan").module(x), original(x))

@@ -34,7 +34,7 @@ def read_onnx_file(path: Path) -> GraphFile:
     for node in model.graph.all_nodes():
         if node.domain not in ("", "ai.onnx") and node.op_identifier() not in model.functions:
             raise InputError(
-                f"{path}: {printable(node.name)} is a {printable(node.op_type)} from {printable(node.domain)}, "
+                f"{path}: {printable(node.name)} is an operator from {printable(node.domain)}, "
                 "which is not standard ONNX. Export the model with standard operators."
             )
     try:

@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from kanfif_edge.datasets.imagery import Imagery, find_imagery
+from kanfif_edge.datasets.imagery import crops_of, missing_bands
 from kanfif_edge.datasets.output import new_dataset
 from kanfif_edge.datasets.storms import Track, tracks_of, usable
 from kanfif_edge.datasets.tracks import read_storms
 from kanfif_edge.datasets.writing import cyclone_description, splits_of, write_sample
 from kanfif_edge.errors import InputError
+from kanfif_edge.scans.finding import Found, find_scans
+from kanfif_edge.scans.scan import bands_text
 from kanfif_edge.tasks.cyclone.layout import STEP
 from kanfif_edge.tasks.cyclone.observation import Observation, format_name
 from kanfif_edge.tasks.times import format_time
@@ -38,7 +40,7 @@ def build_dataset(out: Path, tracks: Sequence[Path], imagery: Sequence[Path], wi
         raise InputError(f"--within is {within:g}. Give a number of minutes from 0 to below 90.")
     with new_dataset(out, cyclone_description(KELVIN_LIMITS, synthetic=False)) as draft:
         every = tracks_of(read_storms(tracks))
-        cropper = _Cropper(usable(every), find_imagery(imagery), timedelta(minutes=within))
+        cropper = _Cropper(usable(every), find_scans(imagery), timedelta(minutes=within))
         lives = defaultdict(list)
         for track, observation, earlier, now in cropper.samples():
             write_sample(draft, observation, earlier, now)
@@ -59,10 +61,10 @@ def build_dataset(out: Path, tracks: Sequence[Path], imagery: Sequence[Path], wi
 class _Cropper:
     """Walks through time, so that each scan is read once however many storms it shows."""
 
-    def __init__(self, tracks: list[Track], imagery: Imagery, within: timedelta) -> None:
+    def __init__(self, tracks: list[Track], imagery: Found, within: timedelta) -> None:
         self._tracks, self._scans, self._within = tracks, imagery.scans, within
         self._times = [scan.time for scan in imagery.scans]
-        self.problems = list(imagery.problems)
+        self.problems = [problem.reason for problem in imagery.problems]
 
     def samples(self) -> Iterator[tuple[int, Observation, np.ndarray, np.ndarray]]:
         """Each one's track, observation, earlier frame and own frame."""
@@ -96,7 +98,7 @@ class _Cropper:
             if not pending:
                 break
             try:
-                crops = scan.crops([self._tracks[index].storm.centre(scan.time) for index in pending])
+                crops = crops_of(scan, [self._tracks[index].storm.centre for index in pending])
             except InputError as error:
                 self.problems.append(str(error))
                 continue
@@ -112,7 +114,11 @@ class _Cropper:
         return frames
 
     def why_none(self) -> str:
-        incomplete = [f"The scan of {scan.name} {scan.fault}." for scan in self._scans if scan.fault]
+        incomplete = [
+            f"The scan of {scan.name} lacks {bands_text(absent)}."
+            for scan in self._scans
+            if (absent := missing_bands(scan))
+        ]
         times = [known.time for track in self._tracks for known in track.observations]
         causes = "".join(f"{cause} " for cause in (self.problems or incomplete)[:3])
         return (

@@ -61,7 +61,7 @@ def category_of(wind_kt: float) -> int:
     return bisect_right(_CATEGORY_FLOORS_KT, wind_kt) - 1
 
 
-def _file_names(storms: Sequence[Storm]) -> list[str]:
+def file_names(storms: Sequence[Storm]) -> list[str]:
     """A name for each storm that is safe in a file name, and that no storm near it in time shares."""
     names = [_safe(storm.name) for storm in storms]
     namesakes = defaultdict(list)
@@ -88,20 +88,25 @@ def _are_near(one: Storm, other: Storm) -> bool:
 
 
 def three_hourly(fixes: Sequence[Fix]) -> list[Fix]:
+    midnight = fixes[0].time.replace(hour=0, minute=0, second=0)
+    first, last = ((fix.time - midnight) / STEP for fix in (fixes[0], fixes[-1]))
+    return interpolated(
+        fixes, [midnight + STEP * step for step in range(math.ceil(first), math.floor(last) + 1)]
+    )
+
+
+def interpolated(fixes: Sequence[Fix], times: Sequence[datetime]) -> list[Fix]:
     """Linear in time, the short way round the globe. Long gaps and missing values stay missing."""
     midnight = fixes[0].time.replace(hour=0, minute=0, second=0)
     known = np.array([(fix.time - midnight) / STEP for fix in fixes])
-    steps = np.arange(math.ceil(known[0]), math.floor(known[-1]) + 1)
+    steps = np.array([(time - midnight) / STEP for time in times])
     columns = np.array([fix[1:] for fix in fixes], float).T
     columns[1] = np.unwrap(columns[1], period=360)
     lat, lon, *rest = (_bridged(steps, known, column) for column in columns[:-1])
     # Of two fixes of different types, a time between them takes the earlier one's.
     tropical = columns[-1][np.searchsorted(known, steps, side="right") - 1]
     rows = np.stack([lat, lon.round(6) % 360, *rest], axis=1).tolist()
-    return [
-        Fix._make((midnight + STEP * step, *row, bool(kind)))
-        for step, row, kind in zip(steps.tolist(), rows, tropical)
-    ]
+    return [Fix._make((time, *row, bool(kind))) for time, row, kind in zip(times, rows, tropical)]
 
 
 def _bridged(steps: np.ndarray, times: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -116,7 +121,7 @@ def _bridged(steps: np.ndarray, times: np.ndarray, values: np.ndarray) -> np.nda
 
 
 def tracks_of(storms: Sequence[Storm]) -> list[Track]:
-    return [_track(storm, name) for storm, name in zip(storms, _file_names(storms))]
+    return [_track(storm, name) for storm, name in zip(storms, file_names(storms))]
 
 
 def usable(tracks: Sequence[Track]) -> list[Track]:

@@ -100,12 +100,15 @@ AGRI = {
 }
 
 
-def write_agri(folder, time, satellite, centre, without=(), holes=False):
-    """A 4 km sector of FY-4A or FY-4B that holds the crop around 20 N, 20 degrees east of the satellite."""
+def write_agri(folder, time, satellite, centre, without=(), holes=False, scene=None, disk=False):
+    """A 4 km sector of FY-4A or FY-4B that holds the crop around 20 N, 20 degrees east of the satellite.
+
+    `scene` gives the kelvin at latitudes and longitudes, in place of `field`. `disk` writes the whole Earth.
+    """
     import h5py
 
     sub_lon = centre[1] - 20
-    lines, columns = np.arange(700, 1000), np.arange(1720, 2040)
+    lines, columns = (np.arange(2748),) * 2 if disk else (np.arange(700, 1000), np.arange(1720, 2040))
     lat, lon = _ground(columns - 1373.5, lines - 1373.5, 10233137, sub_lon)
     end = time + timedelta(minutes=4)
     stamps = f"{time:%Y%m%d%H%M%S}_{end:%Y%m%d%H%M%S}"
@@ -135,7 +138,8 @@ def write_agri(folder, time, satellite, centre, without=(), holes=False):
         for channel, micrometres in enumerate(AGRI[satellite], 7):
             if channel in without:
                 continue
-            counts = ((field(lat, lon, micrometres, centre) - 150) / 0.04).round().astype(np.uint16)
+            kelvin = scene(lat, lon) if scene else field(lat, lon, micrometres, centre)
+            counts = np.nan_to_num((kelvin - 150) / 0.04, nan=65535).round().astype(np.uint16)
             if holes:
                 counts[145:150, 155:160] = 65535
             stored = file.create_dataset(f"{data}NOMChannel{channel:02}", data=counts)

@@ -46,8 +46,9 @@ def test_each_fy4_satellite_gives_the_same_wavelengths(tmp_path, satellite):
 def test_fy4_fill_values_and_absent_channels(tmp_path):
     crop = crop_storm([write_agri(tmp_path, TIME, "B", CENTRE, holes=True)], *CENTRE)
     assert 4 * 16 <= crop.missing_pixels <= 4 * 64
-    with pytest.raises(InputError, match=r"lacks C14 \(band 15\)"):
-        crop_storm([write_agri(tmp_path, TIME, "B", CENTRE, without=[14])], *CENTRE)
+    assert (
+        crop_storm([write_agri(tmp_path, TIME, "B", CENTRE, without=[14])], *CENTRE).fault == "lacks band 15"
+    )
 
 
 @pytest.mark.parametrize(

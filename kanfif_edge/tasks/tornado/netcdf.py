@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple
 
 import numpy as np
 
 from kanfif_edge.errors import InputError
+from kanfif_edge.files.hdf import cf_time
 from kanfif_edge.tasks.base import Arrays
 from kanfif_edge.tasks.tornado.layout import FILL, FRAME_SHAPE, LIMITS, MASK, SPANS
 
@@ -139,11 +140,8 @@ def _newest(time: Any) -> datetime:
     if values[-1] != max(values):
         raise InputError("The last frame is not the newest. Save the frames oldest first.")
     try:
-        unit, epoch = units.split(" since ")
-        start = datetime.fromisoformat(epoch)
-        moment = start + timedelta(**{unit: values[-1]}) - (start.utcoffset() or timedelta())
-    except (ValueError, TypeError, OverflowError, AttributeError):
+        return cf_time(values[-1], units)
+    except (ValueError, TypeError, OverflowError):
         raise InputError(
             f"The time {values[-1]} {units!r:.60} is not a date. Save it in seconds since 1970-01-01."
         ) from None
-    return moment.replace(tzinfo=None)

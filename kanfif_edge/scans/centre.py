@@ -1,0 +1,67 @@
+"""Finds a storm's eye in a crop of the window band, and says whether the crop shows a storm at all.
+
+The limits were chosen on the GOES frames that bench/centres.py scores.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import ndimage
+
+from kanfif_edge.scans.geometry import DEGREES_PER_PIXEL
+
+_SEARCH = 18  # pixels from the first guess
+_RING_RADII = (3, 5, 7, 10, 13)  # of the eyewalls that are tried
+_ANGLES = np.arange(16) * np.pi / 8
+_RINGS = np.rint(np.multiply.outer(_RING_RADII, np.c_[np.sin(_ANGLES), np.cos(_ANGLES)])).astype(int).tolist()
+SEARCH_SIDE = 2 * (_SEARCH + _RING_RADII[-1]) + 1
+
+# An eye must be warmer than its wall, and the more so the warmer the wall: gaps in a weak storm's cloud have
+# warm walls, and the veiled eyes of strong storms have very cold ones.
+_WARMEST_WALL_K, _USUAL_WALL_K = 240.0, 210.0
+_LEAST_CONTRAST_K, _USUAL_CONTRAST_K, _FULL_CONTRAST_K = 4.0, 18.0, 40.0
+_FAR_PENALTY_K = 6.0  # taken off the contrast at the edge of the search
+_EYE_LEVEL = 0.7  # of the way from the wall's temperature to the eye's
+
+CLOUD_SIDE = 121
+_COLD_K, _LEAST_COLD = 262.0, 0.01
+
+
+def find_eye(kelvin: np.ndarray) -> tuple[float, float] | None:
+    """The eye's degrees north and east of the middle of a square crop, or None if it shows none.
+
+    An eye is a warm spot inside an unbroken ring of cold cloud, within 0.9 degrees of the middle. The crop
+    has SEARCH_SIDE pixels or more, and may hold NaN.
+    """
+    first = (len(kelvin) - SEARCH_SIDE) // 2
+    smooth = ndimage.gaussian_filter(kelvin[first : first + SEARCH_SIDE, first : first + SEARCH_SIDE], 0.8)
+    margin, span = _RING_RADII[-1], 2 * _SEARCH + 1
+
+    def shifted(down: int, across: int) -> np.ndarray:
+        return smooth[margin + down :, margin + across :][:span, :span]
+
+    wall = np.fmin.reduce([np.max([shifted(*step) for step in ring], axis=0) for ring in _RINGS])
+    reach = _radii(span) / _SEARCH
+    contrast = np.nan_to_num(shifted(0, 0) - wall - _FAR_PENALTY_K * reach**2)
+    contrast[(reach > 1) | ~(wall < _WARMEST_WALL_K)] = 0
+    best = np.unravel_index(contrast.argmax(), contrast.shape)
+    needed = max(_LEAST_CONTRAST_K, _USUAL_CONTRAST_K + wall[best] - _USUAL_WALL_K)
+    if not min(contrast[best], _FULL_CONTRAST_K) > needed or not contrast[best]:
+        return None
+    spot = (best[0] + margin, best[1] + margin)
+    excess = np.nan_to_num(smooth - wall[best] - _EYE_LEVEL * (smooth[spot] - wall[best]))
+    patches, _ = ndimage.label(excess > 0)
+    row, column = ndimage.center_of_mass(excess * (patches == patches[spot]))
+    middle = (len(kelvin) - 1) / 2 - first
+    return float(middle - row) * DEGREES_PER_PIXEL, float(column - middle) * DEGREES_PER_PIXEL
+
+
+def shows_storm(kelvin: np.ndarray) -> bool:
+    """Whether cloud above the freezing level covers a hundredth of the 3 degrees around the middle."""
+    near = kelvin[(_radii(len(kelvin)) <= CLOUD_SIDE // 2) & np.isfinite(kelvin)]
+    return bool(np.count_nonzero(near < _COLD_K) > _LEAST_COLD * near.size)
+
+
+def _radii(side: int) -> np.ndarray:
+    offsets = np.arange(side) - (side - 1) / 2
+    return np.hypot(offsets[:, None], offsets)

@@ -28,7 +28,7 @@ def measure_on_data(model: Model, data: Path, tolerance: float | None = None) ->
     bundle, task = model.bundle, model.task
     # The CPU's graph would only agree with itself, so `cpu` is held to the NPU's, which is another rewrite.
     on_cpu = model.device == "cpu"
-    graph = bundle.onnx_path() if on_cpu else bundle.path / CPU_GRAPH
+    graph = bundle.onnx_path(precision="fp32") if on_cpu else bundle.path / CPU_GRAPH
     batch = bundle.manifest.batch if on_cpu else bundle.manifest.cpu_batch
     results: list[tuple[Item, Prediction, Prediction]] = []
     rejected = 0
@@ -51,7 +51,17 @@ def measure_on_data(model: Model, data: Path, tolerance: float | None = None) ->
     flags = [own for got in actual for own in got.flags]
     versions = {"onnxruntime": onnxruntime.__version__}
     origin = Origin(device="cpu", versions=versions, source_sha256=bundle.manifest.source_sha256)
-    report = parity_report(model, Prediction(_joined(actual), flags), _joined(expected), origin, tolerance)
+    outputs, answers = Prediction(_joined(actual), flags), _joined(expected)
+    for name, values in answers.items():
+        undefined = ~np.isfinite(values)
+        if undefined.all():
+            raise InputError(f"The model's {name} is not finite on any sample in {data}. Give other samples.")
+        if undefined.any():
+            log.warning(
+                "%d values of %s are not finite even in FP32, and are not compared.", undefined.sum(), name
+            )
+            values[undefined] = outputs[name][undefined] = 0
+    report = parity_report(model, outputs, answers, origin, tolerance)
     starts = np.cumsum([0, *(len(got.flags) for got in actual)])
     for output in report["outputs"].values():
         for worst in output["worst"]:

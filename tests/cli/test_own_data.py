@@ -90,6 +90,7 @@ def test_a_missing_column_or_value_is_named(tabular, tmp_path):
         "1,5;2\n3;4\n",
         "# a,b\n1.5,2\n3,4\n",
         ",0,1\n0,1.5,2\n1,3,4\n",
+        "Trees,2021\n\nname,a,2020\noak,1.5,2\nelm,3,4\n",
         "x_1,x_0\n2,1.5\n4,3\n",
         "Trees\nRows,2\n\nname,a,b,y\n,(m),(s),\noak,1.5,2,0\nelm,3,4,1\nTotal,4.5,6,1\n",
     ],
@@ -99,10 +100,10 @@ def test_a_bundle_without_names_takes_the_features_in_order(text, tmp_path):
     assert read_file(tmp_path / "a.csv", {"x": (2,)}, Reading())["x"].tolist() == [[1.5, 2], [3, 4]]
 
 
-@pytest.mark.parametrize("text", ["a,b,c\n1,2,3\n", "a,label\n1,2\n", "0,1\n2,3\n"])
+@pytest.mark.parametrize("text", ["a,b,c\n1,2,3\n", "a,label\n1,2\n", "0,1\n2,3\n", "1,\n2,3\n"])
 def test_features_are_not_guessed(text, tmp_path):
     (tmp_path / "a.csv").write_text(text)
-    with pytest.raises(InputError, match=r"--columns|header or a sample"):
+    with pytest.raises(InputError, match=r"--columns|a header"):
         read_file(tmp_path / "a.csv", {"x": (2,)}, Reading())
 
 

@@ -41,19 +41,20 @@ def test_rows_match_the_python_api_and_nothing_heavy_is_imported(cyclone_bundle,
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_bad_files_are_named_and_the_rest_are_processed(cyclone_bundle, tmp_path, threads):
-    paths = write_storm(tmp_path, count=11)
+    paths = write_storm(tmp_path, count=12)
     clean = rows_of(invoke("predict", cyclone_bundle, tmp_path).stdout)
     paths[3].write_bytes(paths[3].read_bytes()[:999])
     np.save(paths[4], 200 + 90 * np.load(paths[4]))
     paths[7].unlink()
+    paths[8].unlink()
     (tmp_path / "new\nline.npy").touch()
     result = invoke("predict", cyclone_bundle, tmp_path, "--threads", threads)
     assert result.returncode == 1
-    assert rows_of(result.stdout) == [clean[index - 2] for index in (2, 5, 6, 10)]
+    assert rows_of(result.stdout) == [clean[index - 2] for index in (2, 5, 6, 11)]
     for name, cause in [
         (paths[3].name, "cut short"),
         (paths[4].name, "kelvin"),
-        (paths[8].name, "lacks its history"),
+        (paths[9].name, "lacks its history"),
         ("new\\nline.npy", "Rename"),
     ]:
         assert re.search(rf"^rejected {re.escape(name)}: .*{cause}", result.stderr, re.MULTILINE)

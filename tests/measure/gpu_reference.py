@@ -4,8 +4,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
-
 from tests.commands import invoke
 from tests.models import save_small_kanfif
 from tests.support import write_storm
@@ -14,12 +12,10 @@ GPU_REFERENCE = Path(__file__).with_name("gpu_reference.npz")
 
 
 def record(path, device):
-    """Records the `cyclone_checkpoint` fixture's model, on images coarse enough to compress to little."""
-    rng = np.random.default_rng(0)
+    """Records the `cyclone_checkpoint` fixture's model."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for sample in write_storm(folder / "samples", count=10):
-            np.save(sample, rng.random((8, 12, 12), np.float32).repeat(13, axis=1).repeat(13, axis=2))
+        write_storm(folder / "samples", count=10)
         checkpoint = save_small_kanfif(folder / "small.pth", seed=0)
         return invoke(
             "parity", checkpoint, "--record", path, "--device", device, "--data", folder / "samples"

@@ -44,6 +44,14 @@ def _is_number(cell: str) -> bool:
     return bool(number_readings(cell))
 
 
+def _names(cells: Sequence[str], data: Sequence[str]) -> bool:
+    """Whether a row has text where a row of data has a number."""
+    pairs = zip(cells, data)
+    return any(
+        cell.upper() not in BLANKS and not _is_number(cell) and _is_number(under) for cell, under in pairs
+    )
+
+
 def _header_above_numbers(name: str, content: bytes) -> Header:
     splits = []
     for separator, opening in openings(name, content):
@@ -58,25 +66,38 @@ def _header_above_numbers(name: str, content: bytes) -> Header:
     most = max(counts)
     first = next(index for index, count in enumerate(counts) if 2 * count > most)
     line, cells = rows[first]
-    above = [(line, cells) for line, cells in rows[:first] if not holds_units(cells)]
-    for index in reversed(range(len(above))):
-        if len(above[index][1]) >= min(len(cells), 2) and not any(map(_is_number, above[index][1])):
-            return Header(separator, *above[index])
+    width = max(index for index, cell in enumerate(cells) if _is_number(cell)) + 1
+    above = [row for row in rows[:first] if not holds_units(row[1]) and _names(row[1], cells)]
+    above = [row for row in above if 2 * len(row[1]) > width]
+    if above:
+        # Of two rows together, the other holds units or the names of groups, which repeat or leave gaps.
+        pair = [
+            row for row in above[-2:] if row[0] == above[-1][0] or (row[0] + 1 == above[-1][0] and width > 2)
+        ]
+        return Header(separator, *max(pair, key=lambda row: len(set(row[1]) - {""})))
     below = rows[first + 1][1] if first + 1 < len(rows) else []
-    named = (
-        cell.upper() not in BLANKS and not _is_number(cell) and _is_number(under)
-        for cell, under in zip(cells, below)
-    )
-    if any(named) or cells[:2] == ["", "0"]:  # names that are mostly numbers, such as wavelengths
+    if _names(cells, below) or cells[:2] == ["", "0"]:  # names that are mostly numbers, such as wavelengths
         return Header(separator, line, cells)
-    if above and len(above[-1][1]) >= len(cells):
-        return Header(separator, *above[-1])
     if len(cells) > 1 and cells == [str(index) for index in range(len(cells))]:
         raise InputError(
             f"{name}, line {line}: {separator.join(cells)!r:.40} may be a header or a sample. "
             "Give the columns names that are not numbers."
         )
-    return Header(separator, 0, [f"column {index + 1}" for index in range(len(cells))])
+    for early, stray in rows[:first]:
+        if len(stray) > 1 or _is_number(stray[0]):
+            raise InputError(
+                f"{name}, line {early} is neither a header nor a whole sample. Correct or remove it."
+            )
+    return Header(separator, line - 1, [f"column {index + 1}" for index in range(len(cells))])
+
+
+def own_columns(table: Table, inputs: Mapping[str, Shape]) -> list[str]:
+    """The columns that are named after the inputs, such as x_0 and x_1, if it has them all."""
+    by_heading = {heading(column): column for column in table.columns}
+    if sum(map(size_of, inputs.values())) > len(by_heading):
+        return []
+    own = [heading(column) for name, shape in inputs.items() for column in numbered(name, shape)]
+    return [by_heading[column] for column in own] if set(own) <= set(by_heading) else []
 
 
 def feature_columns(
@@ -87,11 +108,9 @@ def feature_columns(
     They are the columns that are named after the inputs, or else all that hold numbers and are not labels.
     """
     width = None if inputs is None else sum(map(size_of, inputs.values()))
-    by_heading = {heading(column): column for column in table.columns}
-    if inputs and width and width <= len(by_heading):
-        own = [heading(column) for name, shape in inputs.items() for column in numbered(name, shape)]
-        if set(own) <= set(by_heading):
-            return [by_heading[column] for column in own]
+    own = own_columns(table, inputs or {})
+    if own:
+        return own
     rows = list(islice(table, _SAMPLED_ROWS))
     numeric = [column for column in table.columns if any(_is_number(row.text(column)) for row in rows)]
     numeric = [column for column in numeric if heading(column) not in map(heading, labels)]

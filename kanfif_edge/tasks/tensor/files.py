@@ -17,7 +17,14 @@ from kanfif_edge.files.table import TABLE_SUFFIXES, Table, heading, table_bytes
 from kanfif_edge.report.results_csv import holds_results
 from kanfif_edge.report.text import printable
 from kanfif_edge.tasks.base import Arrays, Item, Scan, Shape, Skipped, Task, data_files
-from kanfif_edge.tasks.tensor.columns import as_inputs, feature_columns, has_header, read_numbers, whole_table
+from kanfif_edge.tasks.tensor.columns import (
+    as_inputs,
+    feature_columns,
+    has_header,
+    own_columns,
+    read_numbers,
+    whole_table,
+)
 from kanfif_edge.tasks.tensor.reading import (
     KEY_COLUMNS,
     PIXELS_REMEDY,
@@ -72,9 +79,12 @@ def read_file(path: Path, inputs: Mapping[str, Shape] | None, reading: Reading) 
         raise InputError(f"{path.name} is in a format that is not read. Save it as {_OTHER_FORMATS[suffix]}.")
     if suffix in (*TABLE_SUFFIXES, ".txt"):
         table, columns = feature_table(path, inputs, reading)
-        if not reading.columns and has_header(table):
-            log.info(
-                "%s: the bundle names no columns, so it takes %.300s.", *map(printable, (path.name, columns))
+        if inputs and not reading.columns and has_header(table) and not own_columns(table, inputs):
+            log.warning(
+                "warning: the bundle names no columns, so those of %s are taken in this order: %.300s. "
+                "To match them by name, convert with --columns.",
+                printable(path.name),
+                printable(", ".join(columns)),
             )
         return as_inputs(read_numbers(table, columns), inputs)
     if suffix in PICTURE_SUFFIXES:

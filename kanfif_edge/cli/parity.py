@@ -3,6 +3,7 @@ from __future__ import annotations
 import json
 import logging
 import math
+from functools import partial
 from pathlib import Path
 from typing import Mapping, Optional
 
@@ -37,6 +38,8 @@ def command(
     ),
     ranges_from: Optional[Path] = typer.Option(None, metavar="DIR", help="With --record: as in convert."),
     prefix: Optional[str] = typer.Option(None, help="With --record: as in convert."),
+    library: Optional[str] = typer.Option(None, metavar="NAME", help="With --record: as in convert."),
+    module: Optional[str] = typer.Option(None, metavar="FILE.py:CLASS", help="With --record: as in convert."),
     tf32: bool = typer.Option(False, "--tf32", help="With --record: let CUDA round products to TF32."),
 ) -> None:
     """Compare a device's outputs with a reference.
@@ -50,8 +53,8 @@ def command(
     Example: kanfif-edge parity best.pth --record gpu.npz
     """
     if record is None:
-        recording = {"ranges": ranges, "ranges-from": ranges_from, "prefix": prefix}
-        _refuse({**recording, "tf32": tf32 or None}, "applies only with --record")
+        recording = {"ranges": ranges, "ranges-from": ranges_from, "prefix": prefix, "library": library}
+        _refuse({**recording, "module": module, "tf32": tf32 or None}, "applies only with --record")
         if data:
             _refuse({"reference": reference}, "holds its own inputs, so it does not apply with --data")
         _compare(source, device, as_json, reference, data, tolerance, runtime, timeout)
@@ -62,13 +65,18 @@ def command(
 
     from kanfif_edge.bundle.reference import write_reference
     from kanfif_edge.compiler.check_inputs import check_inputs
-    from kanfif_edge.nets.checkpoint import load_trained
+    from kanfif_edge.compiler.sources import Description, open_source
+    from kanfif_edge.files.shipped import checkpoint_named
     from kanfif_edge.nets.reference import record_reference, recording_device
     from kanfif_edge.tasks.cyclone.windows import chosen_ranges
+    from kanfif_edge.tasks.tensor.files import read_examples
+    from kanfif_edge.tasks.tensor.reading import ReadingOptions
 
     device = recording_device(device)
-    trained = load_trained(source, chosen_ranges(ranges, ranges_from), prefix)
-    recorded = record_reference(trained, check_inputs(trained.task, data), device, tf32)
+    said = Description(chosen_ranges(ranges, ranges_from), prefix, library, module)
+    examples = None if data is None else partial(read_examples, data, options=ReadingOptions())
+    with open_source(checkpoint_named(source), said, examples) as trained:
+        recorded = record_reference(trained, check_inputs(trained.task, data), device, tf32)
     verb = "Replaced" if record.exists() else "Wrote"
     write_reference(recorded, record)
     log.info("%s %s, recorded on %s. Compare a bundle with it:", verb, record, recorded.origin.device)
@@ -112,7 +120,6 @@ def _compare(
 ) -> None:
     from kanfif_edge.bundle.folder import Bundle
     from kanfif_edge.bundle.reference import read_reference
-    from kanfif_edge.measure.new_inputs import measure_on_data
     from kanfif_edge.measure.parity import format_parity, measure_parity, require_fit
     from kanfif_edge.runtime.model import load
 
@@ -125,9 +132,12 @@ def _compare(
         log.warning("warning: %s was recorded from another checkpoint file than this bundle's.", file or path)
     # The bundle's own reference is its known answers, and a miss is then the report, not a refusal.
     with load(bundle, device, runtime=runtime, timeout=timeout, verify=file is not None) as model:
-        report = (
-            measure_on_data(model, data, tolerance) if data else measure_parity(model, reference, tolerance)
-        )
+        if data:
+            from kanfif_edge.measure.new_inputs import measure_on_data
+
+            report = measure_on_data(model, data, tolerance)
+        else:
+            report = measure_parity(model, reference, tolerance)
     typer.echo(json.dumps(report, indent=1) if as_json else format_parity(report))
     if not report["passed"]:
         failed = [name for name, output in report["outputs"].items() if not output["passed"]]

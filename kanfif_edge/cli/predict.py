@@ -54,9 +54,9 @@ def command(
     opened = Bundle(bundle)
     scan = opened.task.scan(data, **options_for(opened.task.scan, opened.task.name, bulletins=bulletins))
     if out:
-        require_room(opened.task, out)
         own = (bundle / name for name in ("manifest.json", *opened.manifest.files))
         _protect_inputs(out, opened.task, data, [data, bulletins or data, *own])
+        require_room(opened.task, out)
     if opened.manifest.synthetic:
         log.warning("This model was trained on synthetic data, so its results are not real estimates.")
     threads = min(_cores(), _MOST_DEFAULT_THREADS) if threads is None else threads

@@ -31,8 +31,12 @@ class ResultsCsv:
     def write_row(
         self, key: Sequence[str], outputs: Mapping[str, Any], flags: Iterable[str], extra: Sequence[Any] = ()
     ) -> None:
-        """One sample, each of whose outputs is a number or an array."""
-        values = [value for name in self._outputs for value in _typed(name, outputs[name]).ravel().tolist()]
+        """One sample, each of whose outputs is a number or an array, as floats, which packets carry."""
+        values = [
+            value
+            for name in self._outputs
+            for value in _typed(name, np.asarray(outputs[name], float)).ravel().tolist()
+        ]
         self._write(key, values, flags, extra)
 
     def write_prediction(self, key: Sequence[str], prediction: Prediction, flags: Sequence[str] = ()) -> None:
@@ -60,8 +64,7 @@ def holds_results(path: Path, keys: Sequence[str]) -> bool:
     return False
 
 
-def _typed(name: str, values: Any) -> np.ndarray:
-    array = np.asarray(values)
+def _typed(name: str, array: np.ndarray) -> np.ndarray:
     return array.astype(int) if name == _YES_OR_NO and np.isin(array, (0, 1)).all() else array
 
 

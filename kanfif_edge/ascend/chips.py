@@ -22,6 +22,10 @@ class Chip(Settings):
     ai_cores: int
     clock_mhz: int
     l2_mib: int
+    # What the estimate assumes; docs/estimate.md says where each comes from.
+    launch_us: float
+    tera_macs_per_s: float
+    gigabytes_per_s: float
 
 
 class Limit(Settings):

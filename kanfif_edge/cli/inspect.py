@@ -1,27 +1,55 @@
 from __future__ import annotations
 
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Optional
+from typing import TYPE_CHECKING, List, Optional
 
 import typer
 
+from kanfif_edge.errors import CheckError, InputError
+
+if TYPE_CHECKING:
+    from kanfif_edge.report.findings import Findings
+
 
 def command(
-    model: Path = typer.Argument(..., metavar="BUNDLE|MODEL.onnx", help="A bundle, or anyone's ONNX file."),
+    model: Path = typer.Argument(
+        ..., metavar="BUNDLE|MODEL.onnx|MODEL.om", help="A bundle, or anyone's ONNX or .om file."
+    ),
     soc: Optional[str] = typer.Option(None, "--soc", metavar="SOC", help="One chip, in place of all."),
+    input_shape: Optional[List[str]] = typer.Option(
+        None, metavar="NAME:1,3,224,224", help="Fix an ONNX input's sizes. Repeat it, or join inputs with ;"
+    ),
+    form: Optional[str] = typer.Option(None, metavar="NAME", help="One of a bundle's other forms."),
     as_json: bool = typer.Option(False, "--json", help="Print JSON, in place of tables."),
 ) -> None:
-    """Show a graph's costs, and the nodes that each chip would reject or run slowly.
+    """Show a graph's costs, its estimated time, and the nodes that each chip would reject or run slowly.
 
-    Needs no CANN. Where ATC is installed, it also reads each .om's real placement. Exits with 1 if
-    anything would be rejected.
+    For an .om, show its chip and kernels. Needs no CANN. Exits with 1 if anything would be rejected.
 
-    Example: kanfif-edge inspect model.onnx --soc Ascend310B1
+    Example: kanfif-edge inspect model.onnx --soc Ascend310B1 --input-shape image:1,3,224,224
     """
-    from kanfif_edge.compiler.inspection.report import inspect
-    from kanfif_edge.errors import CheckError
-
-    findings = inspect(model, soc)
+    findings = _inspect(model, soc, input_shape or [], form)
     typer.echo(findings.as_json() if as_json else findings.as_text())
     if findings.problems:
         raise CheckError("\n".join(findings.problems))
+
+
+def _inspect(path: Path, soc: str | None, shapes: list[str], form: str | None) -> Findings:
+    from kanfif_edge.ascend.om import is_om
+    from kanfif_edge.ascend.om_report import inspect_built, inspect_om
+    from kanfif_edge.bundle.folder import Bundle
+
+    if shapes and (path.is_dir() or is_om(path)):
+        raise InputError(f"The shapes of {path} are fixed. --input-shape is for an ONNX file.")
+    if form and not path.is_dir():
+        raise InputError(f"{path} is no bundle, so it has no forms. Leave --form out.")
+    if is_om(path):
+        return inspect_om(path, soc)
+    if path.is_dir():
+        bundle = Bundle(path)
+        if not (find_spec("onnx_ir") and bundle.manifest.onnx()):
+            return inspect_built(bundle, soc, form)
+    from kanfif_edge.compiler.inspection.report import inspect
+
+    return inspect(path, soc, shapes, form)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from kanfif_edge.ascend.chips import Chip, Operator, Verdict, operator_table
-from kanfif_edge.compiler.quantities import QUANTITIES
+from kanfif_edge.compiler.quantities import QUANTITIES, holds_topk_indices, mark_origins
 from kanfif_edge.compiler.tensors import dimensions, is_folded, mark_folded, operands, static_shape
 
 OUTCOMES = {
@@ -17,6 +17,10 @@ OUTCOMES = {
 INVALID = "invalid"  # a node's `meta` has this key, and the reason, if it breaks ONNX's own rules
 
 _WIDE_TYPES = (ir.DataType.DOUBLE, ir.DataType.COMPLEX64, ir.DataType.COMPLEX128)
+_OF_ONE_TYPE = {
+    *("Add", "Concat", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min"),
+    *("Mod", "Mul", "Sub", "Where"),
+}
 _REPLACE = "Replace that layer with one built from operators in atc/operators.toml"
 
 _Fault = tuple[Verdict, str, str]
@@ -47,26 +51,28 @@ def lint_signature(model: ir.Model) -> Iterator[Finding]:
         if not value.is_initializer() and (shape is None or 0 in shape):
             declared = "unknown" if value.shape is None else value.shape
             reason = f"its shape is {declared}, and every size must be fixed and positive"
-            remedy = "Export with static shapes, or fix them with ATC's --input_shape"
+            remedy = "Fix the sizes with --input-shape NAME:1,3,224,224 here, and --input_shape in ATC"
             yield Finding("rejected", str(value.name), "input", reason, remedy)
 
 
 def lint_nodes(model: ir.Model, chip: Chip) -> Iterator[Finding]:
     mark_folded(model)
+    mark_origins(model)
     for index, node in enumerate(model.graph.all_nodes()):
         for verdict, reason, remedy in _faults(node, model, chip):
             yield Finding(verdict, node.name or f"node {index}", node.op_type, reason, remedy)
 
 
 def _faults(node: ir.Node, model: ir.Model, chip: Chip) -> Iterator[_Fault]:
-    operator = None if node.domain else operator_table().operators.get(node.op_type)
+    from_torch_npu = node.domain == "npu" and node.op_type.startswith("NPU")
+    operator = None if node.domain and not from_torch_npu else operator_table().operators.get(node.op_type)
     if operator is None:
         where = f" in the domain {node.domain}" if node.domain else ""
         remedy = "Expand it with onnx.inliner" if node.op_identifier() in model.functions else _REPLACE
         yield "rejected", f"ATC has no known parser for it{where} (E19010)", remedy
         return
     (first, last), opset = operator.opsets, model.opset_imports.get("", 0)
-    if not first <= opset <= last:
+    if not (from_torch_npu or first <= opset <= last):
         reason = f"the opset is {opset}, and its parser takes {first} to {last} (E19010)"
         yield "rejected", reason, "Export at an opset that the parser takes; 11 is the safest"
     if INVALID in node.meta:
@@ -89,6 +95,11 @@ def _kernel_faults(node: ir.Node, operator: Operator, chip: Chip) -> Iterator[_F
     data = operands(node)[-1:] if node.op_type == "Where" else operands(node)[:1]
     if not operator.runs_in_int64(chip) and any(value.dtype == ir.DataType.INT64 for value in data):
         yield "ai_cpu", f"its input is INT64, for which the {chip.family} has no kernel", "Cast to int32"
+    peers = operands(node)[-2:] if node.op_type == "Where" else operands(node)
+    kinds = {holds_topk_indices(value) for value in peers if value.dtype == ir.DataType.INT64}
+    if node.op_type in _OF_ONE_TYPE and len(kinds) > 1:
+        reason = "it mixes INT64 with TopK's indices, which CANN gives as INT32 (E89999)"
+        yield "doubtful", reason, "Put a Cast to INT64 after the TopK"
     rank, most = max((len(dimensions(value)) for value in values), default=0), operator_table().max_rank
     if rank > most:
         yield "rejected", f"it has a tensor of rank {rank}, over the limit of {most}", "Merge axes"

@@ -8,12 +8,39 @@ import numpy as np
 import onnx_ir as ir
 
 from kanfif_edge.compiler.passes.editing import attribute, constant_of
-from kanfif_edge.compiler.tensors import dimensions, is_constant, operands
+from kanfif_edge.compiler.tensors import dimensions, is_constant, operands, static_shape
 
 
 class Quantity(NamedTuple):
     measure: Callable[[ir.Node], float]
     remedy: str
+
+
+_SELECTING = ("Compress", "NonZero", "Unique")  # the values of their inputs decide their outputs' sizes
+_REARRANGING = {
+    *("Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile"),
+    *("Transpose", "Unsqueeze"),
+}
+_SIZED_BY_DATA, _TOPK_INDICES = "sized by data", "TopK's indices"
+
+
+def mark_origins(model: ir.Model) -> None:
+    """Finds the tensors whose sizes depend on the data, and those that hold TopK's indices."""
+    for node in model.graph.all_nodes():
+        varies = node.op_type in _SELECTING or any(map(_sized_by_data, operands(node)))
+        moved = node.op_type in _REARRANGING and any(map(holds_topk_indices, operands(node)[:1]))
+        for place, value in enumerate(node.outputs):
+            value.meta[_SIZED_BY_DATA] = varies and static_shape(value) is None
+            value.meta[_TOPK_INDICES] = moved or (node.op_type, place) == ("TopK", 1)
+
+
+def holds_topk_indices(value: ir.Value) -> bool:
+    """Valid after `mark_origins`."""
+    return value.meta.get(_TOPK_INDICES, False)
+
+
+def _sized_by_data(value: ir.Value) -> bool:
+    return value.meta.get(_SIZED_BY_DATA, False) and not is_constant(value)
 
 
 def _sizes(value: ir.Value | None) -> list[int]:
@@ -70,6 +97,19 @@ def _fill(node: ir.Node) -> float:
     return float(max(map(abs, [attribute(node, "value", 0), *_numbers(node, 2)])))
 
 
+def _channel_padding(node: ir.Node) -> int:
+    pads, rank = list(attribute(node, "pads") or _numbers(node, 1)), len(_sizes(node.inputs[0]))
+    axes = _numbers(node, 3) % 4 if _input(node, 3) else range(rank)
+    return sum(max(0, int(pad)) for axis, pad in zip(2 * list(axes), pads) if axis == 1) if rank == 4 else 0
+
+
+def _half_pixel_interpolations(node: ir.Node) -> int:
+    has_choice = len(node.inputs) > 2  # opset 10 has two inputs, and no half pixels
+    coordinates = attribute(node, "coordinate_transformation_mode", "half_pixel" if has_choice else "")
+    return attribute(node, "mode") == "linear" and "half_pixel" in coordinates
+
+
+_WRONG = "a real 310B computed this wrongly, and `convert` rewrites it"
 _IN_STAGES = "Do it in two smaller stages, or as a product with a constant matrix"
 _PAD_APART = "Pad in a separate operator"
 QUANTITIES = {
@@ -112,6 +152,14 @@ QUANTITIES = {
     "half-precision parameter count": Quantity(
         lambda node: sum(value.dtype == ir.DataType.FLOAT16 for value in operands(node)[1:]),
         "Keep its parameters in FP32, or fold it into the layer before",
+    ),
+    "channel padding": Quantity(_channel_padding, f"Concatenate zeros; {_WRONG}"),
+    "half-pixel interpolation count": Quantity(
+        lambda node: int(_half_pixel_interpolations(node)), f"Multiply by constant matrices; {_WRONG}"
+    ),
+    "count of inputs sized by the data": Quantity(
+        lambda node: sum(map(_sized_by_data, operands(node))),
+        "Keep every size fixed: mask the unwanted entries, or take a fixed number with TopK",
     ),
     "interpolation degree": Quantity(
         lambda node: 3 if attribute(node, "mode") == "cubic" else 1, "Use linear or nearest interpolation"

@@ -212,12 +212,12 @@ def test_other_releases_outputs_are_accepted(toolkit, bundle, behaviour, caplog,
     ],
 )
 def test_a_failure_is_explained_and_logged_and_keeps_the_earlier_om(toolkit, bundle, behaviour, words):
-    earlier = add_om(bundle.path, SOC, built_for="earlier")
+    earlier = add_om(bundle.path, SOC, built_for="Ascend-earlier")
     toolkit.misbehave(behaviour)
     with pytest.raises(AtcError, match=f"(?s){words}.*atc.{SOC}.log"):
         build_om(Bundle(bundle.path), SOC)
     assert "ATC start working" in (bundle.path / f"atc.{SOC}.log").read_text()
-    assert Bundle(bundle.path).built_socs == [SOC] and read_om(earlier)[0] == "earlier"
+    assert Bundle(bundle.path).built_socs == [SOC] and read_om(earlier)[0] == "Ascend-earlier"
 
 
 def test_a_hang_times_out(toolkit, bundle):

@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 import warnings
 from contextlib import suppress
 
@@ -13,8 +14,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from kanfif_edge.compiler.inspection.report import inspect
 from kanfif_edge.errors import InputError
+from tests.commands import invoke
 from tests.compiler.graphs import save_graph
-from tests.standins.atc import Toolkit, add_om
+from tests.standins.atc import Toolkit
 from tests.support import run_cli
 
 SOCS = ["Ascend310", "Ascend310B1", "Ascend310B4"]
@@ -124,7 +126,7 @@ def test_a_damaged_file_is_reported_or_refused(ordinary, damage):
 def test_the_command_lists_each_slow_node_and_fails_only_on_a_rejection(tmp_path):
     text = "(float[1,1,20,20] x) => () { big = AveragePool<kernel_shape=[16,16]>(x)  small = Relu(x) }"
     result = run_cli("inspect", save_graph(tmp_path / "m.onnx", text))
-    assert result.returncode == 0 and "small" not in result.stdout.replace("smaller", "")
+    assert result.returncode == 0 and "small" not in result.stdout.split("Remedy")[1].replace("smaller", "")
     assert all(words in result.stdout for words in [*SOCS, "big", "256, over the limit of 255", "Remedy"])
     result = run_cli("inspect", save_graph(tmp_path / "m.onnx", text, opset=20), "--soc", "310", "--json")
     chips = json.loads(result.stdout)["chips"]
@@ -138,13 +140,14 @@ def test_a_bundle_is_clean_on_every_chip(cyclone_bundle):
     assert {soc: chip["findings"] for soc, chip in summary["chips"].items()} == {soc: [] for soc in SOCS}
 
 
-def test_real_placement_is_read_where_atc_is_present(cyclone_bundle, tmp_path, monkeypatch):
+def test_real_placement_is_read_from_a_bundles_om(cyclone_bundle, tmp_path, monkeypatch):
     bundle = shutil.copytree(cyclone_bundle, tmp_path / "my bundle")
-    add_om(bundle, "Ascend310B2")
     toolkit = Toolkit(tmp_path)
-    for name, value in toolkit.env.items():
-        monkeypatch.setenv(name, value)
     toolkit.misbehave("ai-cpu")
+    with monkeypatch.context() as shell:
+        for name, value in toolkit.env.items():
+            shell.setenv(name, value)
+        assert invoke("build", bundle, "--soc", "310B2").returncode == 0
     report = inspect(bundle)
     kernels = report.summary["chips"]["Ascend310B2"]["placement"]
     sigmoids = [
@@ -153,6 +156,34 @@ def test_real_placement_is_read_where_atc_is_present(cyclone_bundle, tmp_path, m
     assert [each["node"] for each in kernels if each["engine"] == "ai_cpu"] == sigmoids
     assert sigmoids[0] in report.as_text() and report.summary["chips"]["Ascend310B1"]["placement"] is None
 
-    toolkit.misbehave("say:E10001: Value [model.om] for parameter [om] is invalid.")
-    report = inspect(bundle)
-    assert "E10001" in report.problems[0] and report.summary["macs"] > 0
+    monkeypatch.setitem(sys.modules, "onnx_ir", None)  # as on a board
+    assert (
+        json.loads(invoke("inspect", bundle, "--json").stdout)["chips"]["Ascend310B2"]["placement"] == kernels
+    )
+
+
+OPEN = """(float[n,3,h,w] "in:0", float[n,1] b) => () <float[1] one = {1}> {
+    s = Shape("in:0")  e = Expand(one, s)  y = Add("in:0", e)  z = MatMul(y, y) }"""
+
+
+@pytest.mark.parametrize("options", [["in:0:2,3,8,8;b:2,1"], ["b: 2, 1;", " in:0:2,3,8,8"]])
+def test_input_shapes_close_an_open_model(tmp_path, options):
+    path = save_graph(tmp_path / "m.onnx", OPEN)
+    assert invoke("inspect", path).returncode == 1
+    result = invoke("inspect", path, "--json", *(f"--input-shape={each}" for each in options))
+    assert (result.returncode, json.loads(result.stdout)["macs"]) == (0, 2 * 3 * 8**3)
+
+
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [
+        ("1,3,8,8", "a name, a colon"),
+        ("b:-1,1", "positive sizes"),
+        ("x:1,1", "inputs are in:0, b"),
+        ("b:1", "Give it 2 sizes"),
+        ("b:1,1;b:2,1", "two shapes"),
+    ],
+)
+def test_a_bad_input_shape_is_explained(tmp_path, option, words):
+    result = invoke("inspect", save_graph(tmp_path / "m.onnx", OPEN), "--input-shape", option)
+    assert result.returncode == 2 and words in result.stderr

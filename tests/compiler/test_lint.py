@@ -1,5 +1,7 @@
 """Each limit, at its last allowed value and just past it."""
 
+import re
+
 import onnx
 import onnx_ir as ir
 import pytest
@@ -8,6 +10,7 @@ from kanfif_edge.ascend.chips import all_chips, find_chip, operator_table
 from kanfif_edge.compiler.lint import lint
 from kanfif_edge.compiler.quantities import QUANTITIES
 from kanfif_edge.errors import InputError
+from kanfif_edge.files.shipped import CHIPS
 from tests.compiler.graphs import save_graph
 
 
@@ -75,7 +78,7 @@ LIMITS = [
         *(0, -0.5, "doubtful", "fill magnitude is 0.5"),
     ),
     ("@[1,1,2,2] x, @[1] p", "y = BatchNormalization(x, p, p, p, p)", "float", "float16", "doubtful", "is 4"),
-    (f"{IMAGE}, float[4] s", 'y = Resize<mode="@">(x, s, s)', "linear", "cubic", "ai_cpu", "degree is 3"),
+    (f"{IMAGE}, float[4] s", 'y = Resize<mode="@">(x, s, s)', "nearest", "cubic", "ai_cpu", "degree is 3"),
     ("@[4] x", "y = Add(x, x)", "float", "double", "ai_cpu", "x is DOUBLE"),
     ("@[4] x", "y = Abs(x)", "int32", "int64", "ai_cpu", "INT64"),
 ]
@@ -121,13 +124,62 @@ def test_operators_without_a_parser_and_a_second_import_are_rejected(findings):
     assert "E16005" in found[0].reason and "E19010" in found[1].reason and "mine" in found[2].reason
 
 
+RESIZE = 's = Constant<value = float[4] {1,1,2,2}>() y = Resize<mode="@"%s>(x, , s)'
+PICKED = "n = NonZero(c) k = Squeeze<axes=[0]>(n) g = Gather<axis=%d>(x, k) "
+TOP = ints("k", "2") + "v, i = TopK(x, k) j = Transpose(i) c = Cast<to=7>(j) "
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "good", "bad", "verdict"),
+    [
+        (IMAGE, ints("p", "@") + "y = Pad(x, p)", "0,0,1,1,0,0,1,1", "0,0,0,0,0,3,0,0", "doubtful"),
+        (IMAGE, ints("p", "@") + "y = Pad(x, p)", "1,0,0,0,0,0,0,0", "0,2,0,0,0,0,0,0", "doubtful"),
+        (IMAGE, RESIZE % "", "nearest", "linear", "doubtful"),
+        (
+            IMAGE,
+            RESIZE.replace("@", "linear") % ', coordinate_transformation_mode="@"',
+            "align_corners",
+            "pytorch_half_pixel",
+            "doubtful",
+        ),
+        (f"{FILTERED}, bool[1] c", PICKED % 0 + "y = Conv(@, w)", "x", "g", "doubtful"),
+        (
+            "float[1,1,8] x, float[1,8,4] b, bool[8] c",
+            PICKED % 2 + "y = NonMaxSuppression(b, @)",
+            "x",
+            "g",
+            "rejected",
+        ),
+        ("float[2,9] x, int64[2,2] o", TOP + "y = Add(@, o)", "c", "j", "doubtful"),
+        ("float[2,9] x, int64[2,2] o", TOP + "y = Concat<axis=0>(@, i)", "j", "o", "doubtful"),
+    ],
+)
+def test_what_failed_on_real_chips_is_found(findings, inputs, body, good, bad, verdict):
+    def verdicts(value):
+        text = body.replace("int64[1] {@}", "int64[8] {@}").replace("@", value)
+        return [each.verdict for each in findings(inputs, text) if each.node == "y"]
+
+    assert (verdicts(good), verdicts(bad)) == ([], [verdict])
+
+
+def test_huaweis_own_operators_have_parsers(findings):
+    assert (
+        findings("float[1,8,1,4] b, float[1,8,2] s", "y = BatchMultiClassNMS(b, s) z = NPUFastGelu(s)") == []
+    )
+    assert [each.node for each in findings("float[4] x", "y = npu.NPUMish(x)", imports=', "npu": 1')] == [
+        "the model"
+    ]
+
+
 def test_a_wide_concat_is_left_for_atc_to_split(findings):
     assert findings("float[4] x", f"y = Concat<axis=0>({', '.join(['x'] * 70)})") == []
 
 
 def test_the_table_names_only_real_operators_quantities_and_families():
     operators = operator_table().operators
-    assert all(onnx.defs.has(name) or name.startswith("Ascend") for name in operators)
+    table = (CHIPS / "operators.toml").read_text()
+    huaweis = table[table.index("# Huawei's own") : table.index("[operators.")]
+    assert all(onnx.defs.has(name) != bool(re.search(rf"^{name}\b", huaweis, re.M)) for name in operators)
     assert {limit.quantity for each in operators.values() for limit in each.limits} == set(QUANTITIES)
     lists = [names or [] for each in operators.values() for names in (each.fp32, each.int64, each.ai_cpu)]
     assert {name for names in lists for name in names} == {chip.family for chip in all_chips()}

@@ -13,10 +13,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from atc_om import om_bytes, read_om
+from atc_om import om_bytes
 
 CHOICES = {
-    "mode": {"0", "1"},
     "framework": {"5"},
     "soc_version": {"Ascend310", "Ascend310B1", "Ascend310B2", "Ascend310B3", "Ascend310B4"},
     "input_format": {"NCHW", "NCDHW", "ND"},
@@ -25,7 +24,7 @@ CHOICES = {
     "op_select_implmode": {"high_precision", "high_performance"},
     "log": {"null", "error", "warning", "info", "debug"},
 }
-PATHS = {"model", "output", "keep_dtype", "om", "json"}
+PATHS = {"model", "output", "keep_dtype"}
 
 
 def fail(blocks):
@@ -98,28 +97,17 @@ def build(flags, kept, behaviour):
     check_model(model, flags, kept)
     if behaviour == "rejects-fp16" and any(each.data_type == 10 for each in model.graph.initializer):
         fail("E19999: Inner Error!\nE19999  Data type float16 of the initializer is not supported.")
-    om = om_bytes(flags["soc_version"], graph, long_length=behaviour == "long-length")
+    slow = {"Sigmoid"} if behaviour == "ai-cpu" else set()
+    kernels = [
+        (node.name, node.op_type, "aicpu_ascend_kernel" if node.op_type in slow else "AIcoreEngine")
+        for node in model.graph.node
+    ]
+    om = om_bytes(flags["soc_version"], graph, behaviour == "long-length", kernels, " ".join(sys.argv))
     om = {"truncated": om[:-1], "not-an-om": graph}.get(behaviour, om)
     suffix = "_linux_x86_64" if behaviour == "platform-suffix" else ""
     Path("fusion_result.json").write_text("{}")
     if behaviour != "no-output":
         Path(f"{flags['output']}{suffix}.om").write_bytes(om)
-
-
-def dump(flags, behaviour):
-    soc, graph = read_om(flags["om"])
-
-    def operator(name, kind, library):
-        attributes = [{"key": "_ge_attr_op_kernel_lib_name", "value": {"s": library}}]
-        return {"name": name, "type": kind, "attr": attributes}
-
-    slow = {"Sigmoid"} if behaviour == "ai-cpu" else set()
-    operators = [operator("input", "Data", "DNN_VM_GE_LOCAL_OP_STORE")] + [
-        operator(node.name, node.op_type, "aicpu_ascend_kernel" if node.op_type in slow else "AIcoreEngine")
-        for node in load(graph).graph.node
-    ]
-    attributes = [{"key": "tasks"}, {"key": "soc_version", "value": {"s": soc}}]
-    Path(flags["json"]).write_text(json.dumps({"attr": attributes, "graph": [{"op": operators}]}))
 
 
 def main(home, *arguments):
@@ -138,10 +126,7 @@ def main(home, *arguments):
         os.kill(os.getpid(), signal.SIGKILL)
     if behaviour.startswith("say:"):
         fail(behaviour[4:])
-    if flags.get("mode") == "1":
-        dump(flags, behaviour)
-    else:
-        build(flags, kept, behaviour)
+    build(flags, kept, behaviour)
     print("ATC run success, welcome to the next use.")
     if behaviour == "ai-cpu":
         print("W11001: Op [Cast_1] does not hit the high-priority operator information library.")

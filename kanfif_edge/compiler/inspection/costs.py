@@ -10,9 +10,9 @@ from kanfif_edge.compiler.lint import INVALID
 from kanfif_edge.compiler.passes.editing import attribute
 from kanfif_edge.compiler.tensors import is_folded, mark_folded, operands, static_shape
 
-_NOT_OPERATORS = ("Constant", "Identity")
-_SELECTIONS = ("Gather", "Slice")  # read only what they write
-_VIEWS = ("Dropout", "Flatten", "Reshape", "Shape", "Size", "Squeeze", "Unsqueeze")
+NOT_OPERATORS = ("Constant", "Identity")
+SELECTIONS = ("Gather", "Slice")  # read only what they write
+VIEWS = ("Dropout", "Flatten", "Reshape", "Shape", "Size", "Squeeze", "Unsqueeze")
 
 
 @dataclass
@@ -28,21 +28,28 @@ def costs_by_operator(model: ir.Model) -> dict[str, Cost]:
     mark_folded(model)
     costs: dict[str, Cost] = {}
     for node in model.graph.all_nodes():
-        if node.op_type in _NOT_OPERATORS:
+        if node.op_type in NOT_OPERATORS:
             continue
         cost = costs.setdefault(node.op_type, Cost())
         cost.count += 1
-        if is_folded(node) or node.op_type in _VIEWS:
+        if is_folded(node) or node.op_type in VIEWS:
             continue
-        values = [*operands(node), *(value for value in node.outputs if value.name)]
-        if INVALID in node.meta or any(_bytes(value) is None for value in values):
+        if not is_sized(node):
             cost.unsized += 1
-        elif node.op_type in _SELECTIONS:
+        elif node.op_type in SELECTIONS:
             cost.bytes += 2 * total_bytes(node.outputs)
         else:
-            cost.macs += _macs(node)
-            cost.bytes += total_bytes(set(values))
+            cost.macs += macs(node)
+            cost.bytes += total_bytes(set(_tensors(node)))
     return dict(sorted(costs.items(), key=lambda item: (-item[1].macs, -item[1].count, item[0])))
+
+
+def is_sized(node: ir.Node) -> bool:
+    return INVALID not in node.meta and all(_bytes(value) is not None for value in _tensors(node))
+
+
+def _tensors(node: ir.Node) -> list[ir.Value]:
+    return [*operands(node), *(value for value in node.outputs if value.name)]
 
 
 def weight_bytes(model: ir.Model) -> int:
@@ -65,7 +72,7 @@ def _bytes(value: ir.Value) -> int | None:
     return math.prod(shape) * value.dtype.bitwidth // 8
 
 
-def _macs(node: ir.Node) -> int:
+def macs(node: ir.Node) -> int:
     """Those of products and convolutions; element-wise work shows in the bytes."""
     shapes = [static_shape(value) or [] for value in operands(node)]
     if node.domain or len(shapes) < 2 or not node.outputs:

@@ -1,6 +1,5 @@
-"""Gathers the costs, each chip's findings and any real placement into one report."""
+"""Gathers a graph's costs, each chip's findings and estimate, and any real placement into one report."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -9,34 +8,43 @@ from typing import Any
 import onnx_ir as ir
 
 from kanfif_edge.ascend.atc import refusal
-from kanfif_edge.ascend.cann import find_cann
 from kanfif_edge.ascend.chips import Chip, all_chips, find_chip
-from kanfif_edge.ascend.placement import Kernel, read_placement
-from kanfif_edge.bundle.folder import NPU_GRAPH, Bundle, om_name
+from kanfif_edge.ascend.estimate import Estimate, Kernel, estimate, estimate_tables
+from kanfif_edge.ascend.om_contents import read_om
+from kanfif_edge.ascend.om_report import SLOW_NOTE, form_table, kernel_tables, placement
+from kanfif_edge.bundle.folder import Bundle, om_name
+from kanfif_edge.bundle.manifest import DEFAULT_FORM
 from kanfif_edge.compiler.inspection.costs import Cost, costs_by_operator, total_bytes, weight_bytes
+from kanfif_edge.compiler.inspection.input_shapes import assume_batch_of_one, fix_input_shapes
+from kanfif_edge.compiler.inspection.kernels import predict_kernels
 from kanfif_edge.compiler.inspection.reading import read_onnx
-from kanfif_edge.compiler.inspection.shapes import assume_batch_of_one, infer_shapes
+from kanfif_edge.compiler.inspection.shapes import infer_shapes
 from kanfif_edge.compiler.lint import OUTCOMES, Finding, lint_nodes, lint_signature
-from kanfif_edge.errors import KanfifError
+from kanfif_edge.errors import BundleError
 from kanfif_edge.report.findings import Findings, Table
 
-_ENGINES = {"ai_core": "AI Core", "ai_cpu": "AI CPU", "host_cpu": "host CPU"}
 
-
-def inspect(path: Path, soc: str | None = None) -> Findings:
+def inspect(
+    path: Path, soc: str | None = None, input_shapes: Sequence[str] = (), form: str | None = None
+) -> Findings:
     """`path` is a bundle or an ONNX file. Without `soc`, it covers every profile and each chip built for."""
-    bundle = Bundle(path) if path.is_dir() else None
+    bundle, form = Bundle(path) if path.is_dir() else None, form or DEFAULT_FORM
     socs = [soc] if soc else [*(chip.soc for chip in all_chips()), *(bundle.built_socs if bundle else ())]
     chips = [find_chip(name) for name in sorted(set(socs))]
-    source = path / NPU_GRAPH if bundle else path
+    source = bundle.onnx_path(form) if bundle else path
     model, unreadable = read_onnx(source)
+    fix_input_shapes(model, input_shapes)
     signature = list(lint_signature(model))
     batched = assume_batch_of_one(model)
     infer_shapes(model)
     costs = costs_by_operator(model)
     total = Cost(*map(sum, zip(*(asdict(cost).values() for cost in costs.values()))))
-    found = {chip.soc: [*_refusals(bundle, chip), *signature, *lint_nodes(model, chip)] for chip in chips}
-    placed, placement_notes, problems = _placements(bundle, chips)
+    found = {
+        chip.soc: [*_refusals(bundle, form, chip), *signature, *lint_nodes(model, chip)] for chip in chips
+    }
+    placed, placement_notes = _placements(bundle, form, chips)
+    kernels = predict_kernels(model)
+    estimates = {chip.soc: estimate(kernels, chip) for chip in chips}
     sizes = _sizes(model)
 
     opset = model.opset_imports.get("")
@@ -45,11 +53,15 @@ def inspect(path: Path, soc: str | None = None) -> Findings:
         f"{sizes['input_bytes']:,} in, {sizes['output_bytes']:,} out.",
         *([f"The open first size of {', '.join(batched)} is taken as 1."] if batched else []),
         *([f"MACs and bytes leave out {total.unsized} nodes of unknown shape."] if total.unsized else []),
+        *(["So does the estimate."] if total.unsized else []),
+        *([SLOW_NOTE] if any(_counts(findings)["ai_cpu"] for findings in found.values()) else []),
         *(f"Cannot read the weights in {name}; ATC needs that file beside this one." for name in unreadable),
         *placement_notes,
     ]
-    tables = [_cost_table(costs, total), _chip_table(chips, found), *_finding_tables(found)]
-    tables += [table for name, kernels in placed.items() for table in _placement_tables(name, kernels)]
+    tables = [_cost_table(costs, total), *estimate_tables(estimates), _chip_table(chips, found)]
+    tables += _finding_tables(found)
+    tables += [table for name, each in placed.items() for table in kernel_tables(om_name(name, form), each)]
+    tables += [form_table(bundle.manifest)] if bundle and bundle.manifest.other_forms else []
     summary = {
         "source": str(source),
         "opset": opset,
@@ -60,10 +72,11 @@ def inspect(path: Path, soc: str | None = None) -> Findings:
         "unsized_nodes": total.unsized,
         **sizes,
         "operators": {name: asdict(cost) for name, cost in costs.items()},
-        "chips": {chip.soc: _chip_summary(found[chip.soc], placed.get(chip.soc)) for chip in chips},
+        "chips": {name: _chip_summary(found[name], estimates[name], placed.get(name)) for name in found},
     }
     rejecting = [name for name, findings in found.items() if _counts(findings)["rejected"]]
-    problems += [f"This model would be rejected for the {', '.join(rejecting)}."] if rejecting else []
+    unless = " until its inputs' sizes are fixed; give --input-shape" if _only_open_inputs(found) else ""
+    problems = [f"This model would be rejected for the {', '.join(rejecting)}{unless}."] if rejecting else []
     return Findings(str(source), notes, tables, summary, problems)
 
 
@@ -75,26 +88,31 @@ def _sizes(model: ir.Model) -> dict[str, int]:
     }
 
 
-def _refusals(bundle: Bundle | None, chip: Chip) -> list[Finding]:
-    reason = refusal(bundle.manifest.form(), chip) if bundle else None
+def _refusals(bundle: Bundle | None, form: str, chip: Chip) -> list[Finding]:
+    reason = refusal(bundle.manifest.form(form), chip) if bundle else None
     remedy = "Use --device cpu, or convert with a larger --tolerance"
     return [Finding("rejected", "the model", "precision", reason.rstrip("."), remedy)] if reason else []
 
 
 def _placements(
-    bundle: Bundle | None, chips: Sequence[Chip]
-) -> tuple[dict[str, list[Kernel]], list[str], list[str]]:
-    """The kernels in each .om, notes, and problems."""
-    built = [chip.soc for chip in chips if bundle and chip.soc in bundle.built_socs]
-    if bundle is None or not built:
-        return {}, [], []
-    try:
-        cann = find_cann()
-        if cann is None or cann.atc is None:
-            return {}, ["With ATC installed, this also shows where each .om really runs its operators."], []
-        return {soc: read_placement(cann, bundle.path / om_name(soc)) for soc in built}, [], []
-    except KanfifError as error:
-        return {}, [], [f"Cannot read the placement from the .om: {error}"]
+    bundle: Bundle | None, form: str, chips: Sequence[Chip]
+) -> tuple[dict[str, list[Kernel]], list[str]]:
+    """The kernels in each chip's .om, and notes on those that cannot be read."""
+    placed, notes = {}, []
+    for chip in chips:
+        if bundle and (graph := bundle.manifest.om(chip.soc, form)):
+            try:
+                placed[chip.soc] = read_om(bundle.path / graph.file).kernels
+            except BundleError as error:
+                notes.append(str(error))
+    return placed, notes
+
+
+def _only_open_inputs(found: dict[str, list[Finding]]) -> bool:
+    rejected = {
+        each.operator for findings in found.values() for each in findings if each.verdict == "rejected"
+    }
+    return rejected == {"input"}
 
 
 def _counts(findings: Sequence[Finding]) -> dict[str, int]:
@@ -102,11 +120,14 @@ def _counts(findings: Sequence[Finding]) -> dict[str, int]:
     return {verdict: len({each.node for each in findings if each.verdict == verdict}) for verdict in OUTCOMES}
 
 
-def _chip_summary(findings: Sequence[Finding], kernels: Sequence[Kernel] | None) -> dict[str, Any]:
+def _chip_summary(
+    findings: Sequence[Finding], estimated: Estimate, kernels: Sequence[Kernel] | None
+) -> dict[str, Any]:
     return {
         **_counts(findings),
+        **estimated.summary(),
         "findings": [finding._asdict() for finding in findings],
-        "placement": None if kernels is None else [kernel._asdict() for kernel in kernels],
+        "placement": None if kernels is None else placement(kernels),
     }
 
 
@@ -146,12 +167,3 @@ def _finding_tables(found: dict[str, list[Finding]]) -> Iterator[Table]:
         row = (finding.node, finding.operator, finding.reason)
         groups.setdefault(f"{title}\nRemedy: {finding.remedy}.", []).append(row)
     return (Table(title, ("node", "operator", "reason"), rows, labels=3) for title, rows in groups.items())
-
-
-def _placement_tables(soc: str, kernels: Sequence[Kernel]) -> Iterator[Table]:
-    counts = Counter(kernel.engine for kernel in kernels)
-    rows = [(label, counts[engine]) for engine, label in _ENGINES.items()]
-    yield Table(f"Real placement, read by ATC from {om_name(soc)}", ("engine", "kernels"), rows)
-    slow = [(each.node, each.operator, _ENGINES[each.engine]) for each in kernels if each.engine != "ai_core"]
-    if slow:
-        yield Table(f"Off the AI Core in {om_name(soc)}", ("node", "operator", "engine"), slow, labels=3)

@@ -23,14 +23,6 @@ _SHAPE_ARITHMETIC = {
 }
 
 
-def assume_batch_of_one(model: ir.Model) -> list[str]:
-    """Fixes each input's first size, where that is open. Returns the inputs' names."""
-    inputs = [value for value in model.graph.inputs if dimensions(value)[:1] == [None]]
-    for value in inputs:
-        value.shape = ir.Shape([1, *dimensions(value)[1:]])
-    return [str(value.name) for value in inputs]
-
-
 def infer_shapes(model: ir.Model) -> None:
     context = onnx.checker.C.CheckerContext()
     context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": _opset(model)}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kanfif_edge.errors import InputError
+from kanfif_edge.extras import explain_missing_extra
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -23,7 +24,8 @@ _PATCH = 8  # pixels across. An enhancement may colour only the coldest tops, bu
 
 def open_picture(path: Path) -> Image:
     """The decoded picture, turned as its EXIF orientation says."""
-    from PIL import Image, ImageOps
+    with explain_missing_extra():
+        from PIL import Image, ImageOps
 
     too_large = f"{path.name} is over the limit of {MAX_PIXELS:,} pixels and 256 MiB. Crop or shrink it."
     try:

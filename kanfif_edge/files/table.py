@@ -256,7 +256,7 @@ class Row:
                 "notes, remove it.",
             )
         # Spreadsheets separate with semicolons where the comma is the decimal mark, so those give no default.
-        usual = "." if self._table.separator != ";" and "," not in text else None
+        usual = "." if self._table.separator != ";" and "," not in text else ""
         return self._settled(
             column, ways, number_readings, usual, "Save numbers without thousands separators."
         )
@@ -287,14 +287,14 @@ class Row:
         ways = time_readings(text)
         if not ways:
             raise self.error(column, f"{text!r:.40} is not a date and time. {remedy}")
-        return self._settled(column, ways, time_readings, None, remedy)
+        return self._settled(column, ways, time_readings, "", remedy)
 
     def _settled(
         self,
         column: str,
         ways: Mapping[str, _Value],
         readings: _Readings[_Value],
-        usual: str | None,
+        usual: str,
         remedy: str,
     ) -> _Value:
         values = set(ways.values())

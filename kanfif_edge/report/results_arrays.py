@@ -61,7 +61,7 @@ def write_arrays(
                 sum(map(bool, flags)),
                 next(filter(None, flags)),
             )
-        np.save(stream, *arrays.values())
+        np.save(stream, next(iter(arrays.values())))
         return
     columns = [np.repeat(np.array(column.tolist()), counts) for column in np.array(keys).T]
     columns.append(np.concatenate([np.arange(count) for count in counts]))  # for a key that lacks its row

@@ -40,7 +40,8 @@ def evaluate(
         models[label] = {"flagged": flagged, "outputs": {}}
         if flagged:
             notes.append(f"{label} flags {flagged} of the samples, which are scored with the rest.")
-    tables, charts = [], []
+    tables: list[Table] = []
+    charts = []
     for name, values in known.items():
         outputs = {label: result[name][usable] for label, result in results.items()}
         truth = truth_of(values[usable], np.concatenate(list(outputs.values())), listed(classes))

@@ -120,7 +120,9 @@ def _preprocessing(
             "colour picture. If it is one, give --picture-shape, such as 1,28,28; if not, use a CSV or .npy."
         )
     mean, std = _scaling(options)
-    resize = "never" if options.resize is None else options.resize
+    resize = "never" if options.resize is None else str(options.resize).lower()
+    if options.resize is not None and resize != "stretch" and not (resize.isdecimal() and int(resize)):
+        raise InputError(f"--resize is {resize!r:.40}. Give stretch, or the shorter side's length in pixels.")
     return validate(
         Preprocessing, {**layout, "resize": resize, "mean": mean, "std": std}, "The picture options"
     )

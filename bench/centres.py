@@ -36,7 +36,7 @@ def run():
     rows = []
     for name, (least, beyond) in _CLASSES.items():
         among = (winds >= least) & (winds < beyond)
-        figures = 100 * found[among].mean(), np.median(errors[among]), f"{errors[among].mean():.4f}"
+        figures = 100 * found[among].mean(), f"{np.median(errors[among]):.3f}", f"{errors[among].mean():.4f}"
         rows.append([name, among.sum() // 4, *figures])
     header = ["Storms", "Frames", "Eye found, %", "Median error, degrees", "Mean"]
     show("GOES frames against their best-track centres, from four directions", header, rows)

@@ -16,11 +16,11 @@ _ANGLES = np.arange(16) * np.pi / 8
 _RINGS = np.rint(np.multiply.outer(_RING_RADII, np.c_[np.sin(_ANGLES), np.cos(_ANGLES)])).astype(int).tolist()
 SEARCH_SIDE = 2 * (_SEARCH + _RING_RADII[-1]) + 1
 
-# An eye must be warmer than its wall, and the more so the warmer the wall: gaps in a weak storm's cloud have
-# warm walls, and the veiled eyes of strong storms have very cold ones.
-_WARMEST_WALL_K, _USUAL_WALL_K = 240.0, 210.0
-_LEAST_CONTRAST_K, _USUAL_CONTRAST_K, _FULL_CONTRAST_K = 4.0, 18.0, 40.0
+_WARMEST_WALL_K = 240.0
 _FAR_PENALTY_K = 6.0  # taken off the contrast at the edge of the search
+_LEAST_CONTRAST_K, _FULL_CONTRAST_K = 2.0, 40.0
+_USUAL_WALL_K = 209.0
+_USUAL_REACH, _REACH_K = 0.65, 120.0  # as a share of the search; what going all of it beyond that would cost
 _EYE_LEVEL = 0.7  # of the way from the wall's temperature to the eye's
 
 CLOUD_SIDE = 121
@@ -45,8 +45,9 @@ def find_eye(kelvin: np.ndarray) -> tuple[float, float] | None:
     contrast = np.nan_to_num(shifted(0, 0) - wall - _FAR_PENALTY_K * reach**2)
     contrast[(reach > 1) | ~(wall < _WARMEST_WALL_K)] = 0
     best = np.unravel_index(contrast.argmax(), contrast.shape)
-    needed = max(_LEAST_CONTRAST_K, _USUAL_CONTRAST_K + wall[best] - _USUAL_WALL_K)
-    if not min(contrast[best], _FULL_CONTRAST_K) > needed or not contrast[best]:
+    # Gaps in a weak storm's cloud have warm walls and lie anywhere, and a veiled eye has a very cold wall.
+    doubt = wall[best] - _USUAL_WALL_K + _REACH_K * max(reach[best] - _USUAL_REACH, 0)
+    if contrast[best] <= _LEAST_CONTRAST_K or min(contrast[best], _FULL_CONTRAST_K) / 2 <= doubt:
         return None
     spot = (best[0] + margin, best[1] + margin)
     excess = np.nan_to_num(smooth - wall[best] - _EYE_LEVEL * (smooth[spot] - wall[best]))

@@ -131,7 +131,7 @@ def _is_fill(frame: np.ndarray, value: float, span: float) -> bool:
     if np.mean(steps[~hole[:, 1:]] == 0) > _BLOCKY:  # enlarged from a coarse grid, so all of it is cliffs
         return False
     rims = np.abs(np.concatenate([steps[across], np.diff(frame, axis=0)[down]]))
-    return 2 * np.count_nonzero(rims > _CLIFF * span) > len(rims)
+    return bool(2 * np.count_nonzero(rims > _CLIFF * span) > len(rims))
 
 
 def _roughness(frame: np.ndarray) -> float:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import defaultdict
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any, Iterator, NamedTuple, Sequence
+from typing import Any, Iterator, Sequence
 
 import numpy as np
 
@@ -39,7 +40,8 @@ _OPENING = STEP * (STEPS - 1) - TOLERANCE  # of a storm, before which it can hav
 _POSSIBLE = tuple(POSSIBLE.values())
 
 
-class Window(NamedTuple):
+@dataclass(frozen=True)
+class Window:
     """An item's `read`, which also shows the track without opening the image."""
 
     path: Path

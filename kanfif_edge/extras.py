@@ -10,10 +10,12 @@ from kanfif_edge.errors import SetupError
 
 _PACKAGES = {
     "convert": "torch onnx onnx_ir onnxscript safetensors yaml sklearn imblearn matplotlib jinja2 "
-    "lion_pytorch tqdm joblib dateutil",
-    "imagery": "satpy xarray netCDF4",
+    "lion_pytorch tqdm joblib",
+    "imagery": "satpy",
+    "scans": "PIL pyproj",
     "tornado": "h5py scipy",
 }
+_ON_A_BOARD = ("scans", "tornado")
 
 
 def require_workstation() -> None:
@@ -32,7 +34,7 @@ def explain_missing_extra() -> Iterator[None]:
     except ModuleNotFoundError as error:
         for extra, packages in _PACKAGES.items():
             if error.name in packages.split():
-                if extra != "tornado":
+                if extra not in _ON_A_BOARD:
                     require_workstation()
                 raise SetupError(
                     f"This needs {error.name}, which is not installed. "

@@ -54,7 +54,8 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    "command", [*COMMANDS, "dataset synth", "dataset build", "dataset check", "dataset crop"]
+    "command",
+    [*COMMANDS, "dataset synth", "dataset build", "dataset check", "dataset crop", "dataset upgrade"],
 )
 def test_each_commands_help_has_an_example(command):
     assert f"Example: kanfif-edge {command}" in " ".join(invoke(*command.split(), "--help").stdout.split())

@@ -11,6 +11,7 @@ import typer
 import typer.core
 
 from kanfif_edge import __version__
+from kanfif_edge.cli.output import standard_streams
 from kanfif_edge.errors import KanfifError
 from kanfif_edge.extras import explain_missing_extra
 
@@ -78,14 +79,16 @@ def _fail(message: object, status: int) -> NoReturn:
 
 
 def main() -> None:
-    log = logging.getLogger("kanfif_edge")
-    log.setLevel(logging.INFO)
-    log.addHandler(logging.StreamHandler())
-    log.propagate = False
-    try:
-        with explain_missing_extra():
-            build_app()(prog_name="kanfif-edge")
-    except KanfifError as error:
-        _fail(error, error.exit_status)
-    except OSError as error:
-        _fail(f"{error.filename}: {error.strerror}." if error.filename else error, KanfifError.exit_status)
+    with standard_streams():
+        log = logging.getLogger("kanfif_edge")
+        log.setLevel(logging.INFO)
+        log.addHandler(logging.StreamHandler())
+        log.propagate = False
+        try:
+            with explain_missing_extra():
+                build_app()(prog_name="kanfif-edge")
+        except KanfifError as error:
+            _fail(error, error.exit_status)
+        except OSError as error:
+            cause = f"{error.filename}: {error.strerror}." if error.filename else error
+            _fail(cause, KanfifError.exit_status)

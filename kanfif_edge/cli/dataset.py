@@ -36,28 +36,57 @@ class _TakesGlobs(TyperCommand):
 
 @command.command(cls=_TakesGlobs)
 def build(
-    tracks: List[Path] = typer.Option(..., metavar="PATH...", help=_TRACKS),
-    imagery: List[Path] = typer.Option(..., metavar="PATH...", help=_IMAGERY),
     out: Path = _OUT,
+    table: Optional[Path] = typer.Option(
+        None, metavar="FRAMES.csv", help="A table of storm-centred pictures, for kanfif-onboard."
+    ),
+    tracks: Optional[List[Path]] = typer.Option(None, metavar="PATH...", help=_TRACKS),
+    imagery: Optional[List[Path]] = typer.Option(None, metavar="PATH...", help=_IMAGERY),
     within: float = typer.Option(15, metavar="MINUTES", help="How far a scan may be from a 3-hourly time."),
+    every_scan: bool = typer.Option(
+        False, "--every-scan", help="For kanfif-onboard only: take each scan's window band, at any time."
+    ),
 ) -> None:
-    """Turn best tracks and satellite files into samples.
+    """Make a dataset from a table of pictures, or from best tracks and satellite files.
+
+    Example: kanfif-edge dataset build --table frames.csv -o data
 
     Example: kanfif-edge dataset build --tracks bwp2021.zip --imagery himawari -o data
     """
     from kanfif_edge.datasets.build import build_dataset
+    from kanfif_edge.datasets.onboard import build_from_scans, build_from_table
     from kanfif_edge.report.text import printable
 
-    built = build_dataset(out, tracks, imagery, within)
+    if table and not (tracks or imagery or every_scan):
+        built = build_from_table(out, table)
+    elif table or not (tracks and imagery):
+        raise InputError("Give either --table, or both --tracks and --imagery.")
+    elif every_scan:
+        built = build_from_scans(out, tracks, imagery)
+    else:
+        built = build_dataset(out, tracks, imagery, within)
     for problem in built.problems:
         log.warning("%s", printable(problem))
     log.info("Wrote samples to %s: %s.", out, _counted(built.written))
     if built.left_out:
         log.info("Times left out: %s.", _counted(built.left_out))
-    log.info(
-        "Its kelvin limits are in dataset.json. The authors' are unknown, so it will not suit their weights."
-    )
+    if not (table or every_scan):
+        log.info("The authors' kelvin limits are unknown, so it will not suit their weights.")
     raise typer.Exit(1 if built.problems else 0)
+
+
+@command.command()
+def upgrade(
+    data: Path = typer.Argument(..., metavar="DATASET", help="A dataset of images scaled to 0..1."),
+    out: Path = _OUT,
+) -> None:
+    """Rewrite a dataset of scaled images in kelvin, which every model reads alike.
+
+    Example: kanfif-edge dataset upgrade data -o data-kelvin
+    """
+    from kanfif_edge.datasets.upgrade import upgrade_dataset
+
+    log.info("Wrote %d samples to %s.", upgrade_dataset(data, out), out)
 
 
 @command.command(cls=_TakesGlobs)

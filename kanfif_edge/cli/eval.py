@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 def command(
     bundle: Path = BUNDLE,
     data: Path = typer.Argument(
-        ..., metavar="DATA", help="A dataset (its test split is scored), or a folder of labelled samples."
+        ..., metavar="DATA", help="A dataset (its test split is scored), or labelled samples or a table."
     ),
     device: Optional[List[str]] = typer.Option(
         None,
@@ -30,10 +30,18 @@ def command(
     train: Optional[Path] = typer.Option(
         None,
         metavar="DIR",
-        help="Storms to fit the track-only baseline on; by default DATA's training split.",
+        help="Storms to fit the baseline on; by default DATA's training split.",
     ),
     bulletin_delay: Optional[float] = typer.Option(
-        None, metavar="HOURS", help="For the on-board model: also score it with bulletins that are this late."
+        None, metavar="HOURS", help="For the on-board model: how late its bulletins are; 12 by default."
+    ),
+    labels: Optional[str] = typer.Option(
+        None,
+        metavar="COLUMN|FILE",
+        help="For your own model: the column, array or file that holds the labels.",
+    ),
+    classes: Optional[str] = typer.Option(
+        None, metavar="A,B,C", help="For your own classifier: the labels' names, in the order of its outputs."
     ),
     report: Path = typer.Option(
         Path("eval-report.html"), "-o", "--report", metavar="FILE", help="The HTML report to write."
@@ -43,7 +51,7 @@ def command(
 ) -> None:
     """Score a bundle against labels, and write an HTML report.
 
-    A cyclone model is shown beside a baseline that sees only the track.
+    A cyclone model is shown beside a baseline that sees no picture.
 
     Example: kanfif-edge eval bundle data --device cpu --device sim -o report.html
     """
@@ -53,7 +61,8 @@ def command(
     if not no_report:
         check_page_path(report)
     devices = [name.strip() for names in device or ["auto"] for name in names.split(",")]
-    findings = evaluate([bundle, *(against or [])], data, devices, train, bulletin_delay=bulletin_delay)
+    options = {"bulletin_delay": bulletin_delay, "labels": labels, "classes": classes}
+    findings = evaluate([bundle, *(against or [])], data, devices, train, **options)
     show(findings, as_json)
     if not no_report:
         write_page(findings, report)

@@ -17,7 +17,8 @@ def check_dataset(folder: Path) -> Findings:
 
 
 def _family_by_files(folder: Path) -> str:
-    names = data_files(folder, tuple(suffix for family in FAMILIES.values() for suffix in family.samples))
+    suffixes = tuple(suffix for family in FAMILIES.values() for suffix in family.samples)
+    names = data_files(folder, suffixes, quiet=True)
     return next(
         task
         for task, family in FAMILIES.items()

@@ -6,7 +6,7 @@ from typing import Any
 
 from kanfif_edge.errors import InputError
 from kanfif_edge.evaluation.contenders import open_contenders
-from kanfif_edge.families import options_for, part_of
+from kanfif_edge.families import FAMILIES, options_for, part_of
 from kanfif_edge.report.findings import Findings
 from kanfif_edge.tasks.description import read_description
 
@@ -23,7 +23,7 @@ def evaluate(
     with open_contenders(bundles, devices) as contenders:
         task = contenders[0].model.task.name
         score = part_of(task, "evaluation")
-        if description and description.task != task:
+        if description and description.task not in (task, *FAMILIES[task].also_reads):
             raise InputError(
                 f"{data} is a {description.task} dataset. Give one for the bundle's task, {task}."
             )

@@ -11,7 +11,7 @@ from kanfif_edge.nets.checkpoint import read_record
 from kanfif_edge.training.family import open_family
 from kanfif_edge.training.processes import join_processes
 from kanfif_edge.training.recipe import Recipe
-from kanfif_edge.training.run_folder import BEST, History, RunFolder, best_epoch, locked
+from kanfif_edge.training.run_folder import BEST, History, RunFolder, locked
 from kanfif_edge.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -62,23 +62,25 @@ def train(recipe: Recipe, data: Path, out: Path, device: str = "auto", workers: 
 
         drawn_at = time.monotonic()
         while len(history) < settings.epochs:
-            if len(history) - best_epoch(history) >= settings.stop_after:
+            if len(history) - folder.best_epoch(history) >= settings.stop_after:
                 log.info("Stopped early: %d epochs gave no lower validation loss.", settings.stop_after)
                 break
             row, (_, record) = trainer.run_epoch(len(history) + 1)
             history.append(row)
             if processes.leads:
                 folder.save(trainer.network, record, history, **trainer.state())
-                log.info("%s", _describe(history, settings.epochs, record.synthetic))
+                log.info(
+                    "%s", _describe(history, settings.epochs, record.synthetic, folder.best_epoch(history))
+                )
                 if time.monotonic() - drawn_at > _REDRAW_SECONDS:
                     folder.draw_curves(history, record.synthetic)
                     drawn_at = time.monotonic()
         synthetic = bool(record and record.synthetic)
         processes.from_leader(lambda: folder.draw_curves(history, synthetic))
-    return Outcome(out / BEST, history, best_epoch(history), len(family.rejected), synthetic)
+    return Outcome(out / BEST, history, folder.best_epoch(history), len(family.rejected), synthetic)
 
 
-def _describe(history: History, epochs: int, synthetic: bool) -> str:
+def _describe(history: History, epochs: int, synthetic: bool, best: int) -> str:
     values = [f"{name} {value:.4g}" for name, value in history[-1].items() if name != "epoch"]
-    marks = ["(synthetic)"] * synthetic + ["best"] * (best_epoch(history) == len(history))
+    marks = ["(synthetic)"] * synthetic + ["best"] * (best == len(history))
     return "  ".join([f"epoch {len(history)}/{epochs}", *values, *marks])

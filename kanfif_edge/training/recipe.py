@@ -23,6 +23,8 @@ class Training(Settings):
     learning_rate: PositiveFloat = 0.001
     learning_rates: dict[Optimizer, PositiveFloat] = {}  # for optimisers that need another rate
     weight_decay: NonNegativeFloat = 0
+    # "cosine" lowers the rate to zero over `epochs`, keeps the last epoch, and makes adam AdamW.
+    schedule: Literal["plateau", "cosine"] = "plateau"
     decay_after: PositiveInt = 5  # epochs without a lower validation loss
     decay_factor: float = Field(default=0.5, gt=0, lt=1)
     min_learning_rate: NonNegativeFloat = 0.0001

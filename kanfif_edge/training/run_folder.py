@@ -12,7 +12,8 @@ from typing import Any
 from torch import nn
 
 from kanfif_edge.errors import InputError
-from kanfif_edge.files.atomic import atomic_file
+from kanfif_edge.files.atomic import atomic_file, remove_drafts
+from kanfif_edge.files.settings import validate
 from kanfif_edge.nets.checkpoint import Record, read_record, save_checkpoint
 from kanfif_edge.nets.state import read_checkpoint
 from kanfif_edge.training.recipe import Recipe
@@ -20,11 +21,6 @@ from kanfif_edge.training.recipe import Recipe
 BEST, LAST, HISTORY, CURVES = _FILES = "best.pth", "last.pth", "history.csv", "loss.png"
 
 History = list[dict[str, float]]  # a row for each epoch
-
-
-def best_epoch(history: History) -> int:
-    """The first with the lowest validation loss, counted from 1; 0 before any."""
-    return int(min(history, key=lambda row: row["valid_loss"])["epoch"]) if history else 0
 
 
 @contextmanager
@@ -48,8 +44,15 @@ class RunFolder:
 
     def __init__(self, path: Path, recipe: Recipe, fingerprint: str) -> None:
         self.path, self._fingerprint = path, fingerprint
-        # More epochs continue a run; any other change makes another one.
-        self._recipe = recipe.model_dump(mode="json", exclude={"training": {"epochs"}})
+        self._keeps_last = recipe.training.schedule == "cosine"
+        self._recipe = _identity(recipe)
+
+    def best_epoch(self, history: History) -> int:
+        """The one in best.pth, counted from 1; 0 before any. It is the first with the lowest validation loss,
+        unless the rate falls on a fixed schedule, whose last epoch is better than a few storms can show."""
+        if not history or self._keeps_last:
+            return len(history)
+        return int(min(history, key=lambda row: row["valid_loss"])["epoch"])
 
     def resume(self) -> Mapping[str, Any] | None:
         """The last checkpoint, if this same run wrote one. Refuses to touch any other run's files."""
@@ -59,21 +62,19 @@ class RunFolder:
             read_record(checkpoint, self.path / LAST)
             self._require_same_run(checkpoint.get("run"), taken)
             self._finish_saving(checkpoint["run"]["history"])
-        for name in _FILES:
-            for draft in self.path.glob(f".{name}.*.draft"):  # left by a kill
-                draft.unlink()
+        remove_drafts(self.path)
         return checkpoint or None
 
     def _require_same_run(self, run: Any, taken: list[str]) -> None:
         remedy = "Choose another output folder, or remove that one to start again."
         if not isinstance(run, Mapping) or not {"recipe", "data", "history"} <= run.keys():
             raise InputError(f"{self.path} holds {', '.join(taken)}, but no run to resume. {remedy}")
-        changes = "; ".join(_differences(run["recipe"], self._recipe))
+        changes = "; ".join(_differences(_identity(validate(Recipe, run["recipe"], self.path)), self._recipe))
         if changes:
             raise InputError(f"{self.path} holds a run of another recipe ({changes}). {remedy}")
         if run["data"] != self._fingerprint:
             raise InputError(f"{self.path} holds a run on other data. {remedy}")
-        if BEST not in taken and best_epoch(run["history"]) < len(run["history"]):
+        if BEST not in taken and self.best_epoch(run["history"]) < len(run["history"]):
             raise InputError(
                 f"{self.path} has lost its {BEST}, from an earlier epoch. Put it back. Or: {remedy}"
             )
@@ -93,7 +94,7 @@ class RunFolder:
 
     def _finish_saving(self, history: History) -> None:
         """What follows from last.pth, so that a kill at any point can be made good."""
-        if best_epoch(history) == len(history):
+        if self.best_epoch(history) == len(history):
             with atomic_file(self.path / BEST) as draft:
                 shutil.copyfile(self.path / LAST, draft)
         with atomic_file(self.path / HISTORY) as draft, draft.open("w", newline="") as stream:
@@ -109,12 +110,17 @@ class RunFolder:
         epochs = [row["epoch"] for row in history]
         for column, label in (("train_loss", "training"), ("valid_loss", "validation")):
             axes.plot(epochs, [row[column] for row in history], marker=".", label=label)
-        axes.axvline(best_epoch(history), color="grey", linestyle=":", label=BEST)
+        axes.axvline(self.best_epoch(history), color="grey", linestyle=":", label=BEST)
         axes.set(xlabel="epoch", ylabel="loss", ylim=(0, None), title="Synthetic data" if synthetic else "")
         axes.locator_params(axis="x", integer=True)
         axes.legend()
         with atomic_file(self.path / CURVES) as draft:
             figure.savefig(draft, format="png")
+
+
+def _identity(recipe: Recipe) -> dict[str, Any]:
+    """More epochs continue a run; any other change makes another one."""
+    return recipe.model_dump(mode="json", exclude={"training": {"epochs"}})
 
 
 def _differences(before: Any, now: Any, key: str = "") -> Iterator[str]:

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from kanfif_edge.errors import CheckError, InputError
 from kanfif_edge.training.batches import Batches, plan_batches
 from kanfif_edge.training.family import Family, Validation
-from kanfif_edge.training.optimizers import build_optimizer, build_schedule
+from kanfif_edge.training.optimizers import build_optimizer, build_schedule, follow_cosine
 from kanfif_edge.training.processes import Processes
 from kanfif_edge.training.recipe import Training
 
@@ -81,7 +81,11 @@ class Trainer:
             whole, f"epoch {epoch}", unit="batch", leave=False, disable=None if processes.leads else True
         )
         total = torch.zeros((), dtype=torch.float64, device=processes.device)
-        for batch, (inputs, targets) in zip(progress, stream, strict=True):
+        for step, (batch, (inputs, targets)) in enumerate(zip(progress, stream, strict=True)):
+            if self._settings.schedule == "cosine":
+                follow_cosine(
+                    self._optimizer, (epoch - 1 + (step + 0.5) / len(whole)) / self._settings.epochs
+                )
             loss = self._family.loss(side_by_side(network, inputs), targets)
             self._optimizer.zero_grad()
             # Shares of a batch may differ by a sample; weighted, they sum to one process's gradient.

@@ -1,0 +1,1 @@
+"""A cyclone's wind from what a satellite has: its own infrared frames, and late bulletins."""

@@ -1,0 +1,223 @@
+"""The on-board task: a frame in kelvin goes in, and a wind with its 80% interval comes out."""
+
+from __future__ import annotations
+
+import logging
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any, List, Mapping, Optional, Sequence, Tuple
+
+import numpy as np
+from pydantic import Field, field_validator
+from typing_extensions import Literal
+
+from kanfif_edge.errors import InputError
+from kanfif_edge.files.pictures import PICTURE_SUFFIXES
+from kanfif_edge.files.settings import Settings, validate
+from kanfif_edge.tasks.base import Arrays, Flags, Item, Prediction, Scan, Skipped, Task, Tolerance
+from kanfif_edge.tasks.cyclone import layout, quality
+from kanfif_edge.tasks.cyclone.ranges import POSSIBLE_KELVIN
+from kanfif_edge.tasks.onboard.bulletins import Bulletin, Bulletins, read_bulletins
+from kanfif_edge.tasks.onboard.frames import WINDOW_BAND, Frame, filled, list_frames, read_kelvin, resampled
+from kanfif_edge.tasks.onboard.tracking import Memory, Sighting, Tracking, estimate
+from kanfif_edge.tasks.times import format_time
+
+log = logging.getLogger(__name__)
+
+ESTIMATED, NO_BULLETIN = "estimated_calibration", "no_bulletin"
+WINDS = ("wind_kt", "wind_low_kt", "wind_high_kt")
+# The network's outputs are near -1..1. Each one's middle and unit:
+SCALES = {
+    "frame_wind_kt": (60, 30),
+    "frame_trend_kt": (0, 30),
+    "rmw_nmi": (35, 25),
+    "pressure_hpa": (980, 25),
+}
+MIDDLE_K, HALF_RANGE_K = 237.5, 62.5  # likewise for pixels, with cold cloud positive
+
+_MOST_MISSING = 0.25
+_ANY_TIME = datetime(2000, 1, 1)
+
+GreySource = Tuple[float, float, float, int]  # width in degrees, kelvin of black and white, width in pixels
+
+
+class View(Settings):
+    """What the network sees of a storm."""
+
+    bands: Tuple[Literal[7, 8, 13, 15], ...] = Field(default=(13,), min_length=1, max_length=4)
+    side: int = Field(default=97, ge=32, le=513)  # halving 16n + 1 keeps the centre on a pixel
+    degrees_per_pixel: float = Field(default=0.06, ge=0.01, le=0.25)
+
+    @field_validator("bands")
+    @classmethod
+    def _has_the_window(cls, bands: tuple[int, ...]) -> tuple[int, ...]:
+        if WINDOW_BAND not in bands or len(set(bands)) < len(bands):
+            raise ValueError(f"list each band once, with {WINDOW_BAND} among them")
+        return bands
+
+
+class OnboardSettings(Settings):
+    view: View = View()
+    extras: Tuple[Literal["rmw_nmi", "pressure_hpa"], ...] = ()  # what it learnt beside the wind
+    tracking: Tracking = Tracking()
+    strongest_kt: float = 250  # in training
+    # The pictures that it learnt from, if their kelvin and width were only estimated.
+    estimated_sources: Optional[List[GreySource]] = None
+
+
+class OnboardTask(Task):
+    """`predict` judges each frame alone. `follow` then adds its storm's past and its bulletins."""
+
+    name = "onboard"
+    served_name = "kanfif-onboard"
+    key_columns = ("storm", "time")
+
+    def __init__(self, config: OnboardSettings) -> None:
+        self.config, self.view = config, config.view
+        shape = (len(self.view.bands), self.view.side, self.view.side)
+        self.estimates = ("frame_wind_kt", "frame_trend_kt", *config.extras)
+        self.results = (*WINDS, *config.extras)
+        self.inputs = {"image": shape, "lat": ()}
+        self.outputs = dict.fromkeys((*self.results, *self.estimates), ())
+        self.graph_inputs = {"frame": shape}
+        self.graph_outputs = {"estimates": (len(self.estimates),)}
+        self.middles, self.units = np.array([SCALES[name] for name in self.estimates], np.float32).T
+        # A lone frame's logarithms are straight lines in its two features, so three points give them.
+        probes = [Sighting(_ANY_TIME, *values) for values in ((50, 0), (80, 0), (50, 5))]
+        logs = np.log([estimate(config.tracking, probe, Memory())[:3] for probe in probes])
+        self._alone = np.linalg.solve([(1, *probe.features()) for probe in probes], logs)
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> OnboardTask:
+        return cls(validate(OnboardSettings, dict(settings), "the stored settings"))
+
+    def settings(self) -> dict[str, Any]:
+        return self.config.model_dump(mode="json")
+
+    def encode(self, inputs: Mapping[str, Any]) -> tuple[list[np.ndarray], Flags]:
+        images, lats = self.checked(inputs)
+        frames, flags = np.empty_like(images), []
+        for frame, image, lat in zip(frames, images, lats.tolist()):
+            if not -90 <= lat <= 90:
+                raise InputError(f"lat is {lat:g}. Give the storm's latitude in degrees north.")
+            kelvin, found = self.sound(image)
+            # A southern storm turns the other way.
+            np.subtract(MIDDLE_K, kelvin[:, ::-1] if lat < 0 else kelvin, out=frame)
+            flags.append(found + (ESTIMATED,) * bool(self.config.estimated_sources))
+        frames *= np.float32(1 / HALF_RANGE_K)
+        return [frames], flags
+
+    def sound(self, image: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
+        """One frame with its gaps filled, and the flags of any damage. Refuses what holds no picture."""
+        low, high = POSSIBLE_KELVIN
+        has_gaps = not (low <= image.min() and image.max() <= high)
+        if has_gaps:
+            known = (image >= low) & (image <= high)
+            if known.mean(axis=(1, 2)).min() < 1 - _MOST_MISSING:
+                raise InputError(
+                    f"Over {_MOST_MISSING:.0%} of the image is missing, or is outside {low}..{high} K. "
+                    "Give the whole storm, in kelvin."
+                )
+            image = np.stack([filled(*band) for band in zip(image, known)])
+        flags = quality.judge(image, self.view.bands.index(WINDOW_BAND))
+        return image, flags + (quality.GAPS,) * (has_gaps and quality.GAPS not in flags)
+
+    def decode(self, outputs: Sequence[np.ndarray], flags: Flags) -> Prediction:
+        values = outputs[0] * self.units + self.middles
+        features = [(1, *Sighting(_ANY_TIME, *row).features()) for row in values[:, :2].tolist()]
+        winds = np.exp(np.reshape(features, (-1, 3)) @ self._alone).astype(np.float32)
+        columns = {**dict(zip(WINDS, winds.T)), **dict(zip(self.estimates, values.T))}
+        beyond = (winds[:, 0] > self.config.strongest_kt).tolist()
+        return Prediction(
+            {name: columns[name] for name in self.outputs},
+            [own + ("wind_out_of_range",) * is_beyond for own, is_beyond in zip(flags, beyond)],
+        )
+
+    def follow(
+        self, memory: Memory, time: datetime, alone: Prediction, bulletins: Sequence[Bulletin] = ()
+    ) -> tuple[Prediction, Memory]:
+        """One frame's result, and its storm's memory for the next.
+
+        `alone` is what `predict` gave for the frame, and `bulletins` are those that had arrived by `time`.
+        """
+        sighting = Sighting(time, float(alone["frame_wind_kt"][0]), float(alone["frame_trend_kt"][0]))
+        winds = [(each.time, each.wind_kt) for each in bulletins if each.wind_kt]
+        *values, flags = estimate(self.config.tracking, sighting, memory, winds)
+        columns = {**alone, **dict(zip(WINDS, np.array(values, np.float32)[:, None]))}
+        result = Prediction({name: columns[name] for name in self.results}, [alone.flags[0] + flags])
+        is_damaged = any(flag in quality.FLAGS for flag in alone.flags[0])
+        return result, memory if is_damaged else memory.with_sighting(sighting)
+
+    def tolerance(self, reference: Mapping[str, np.ndarray]) -> Tolerance:
+        return Tolerance(fp32=dict.fromkeys(self.outputs, 0.005), fp16=dict.fromkeys(self.outputs, 0.5))
+
+    def example_inputs(self, count: int, seed: int) -> Arrays:
+        from kanfif_edge.tasks.cyclone.vortex import draw_bands
+
+        rng = np.random.default_rng(seed)
+        planes = [layout.BANDS.index(band) for band in self.view.bands]
+        grid = self.view.side, self.view.degrees_per_pixel
+        width = max(layout.SIDE * layout.DEGREES_PER_PIXEL, grid[0] * grid[1])
+        images = [
+            resampled(
+                draw_bands(20 + 145 * level, rng.uniform(6, 90 - 70 * level), rng)[planes], width, *grid
+            )
+            for level in rng.permutation(np.linspace(0, 1, count))
+        ]
+        # Tenths of a kelvin compress well in a bundle's reference.
+        return {"image": np.round(images, 1), "lat": np.full(count, 15, np.float32)}
+
+    def scan(self, path: Path, bulletins: Path | None = None) -> Scan:
+        frames, faults = list_frames(path)
+        received = None if bulletins is None else Bulletins(read_bulletins(bulletins))
+        unknown = sorted({frame.storm for frame in frames if received and frame.storm not in received})
+        if unknown:
+            log.warning(
+                "%s has nothing under the name or code %s.", bulletins, ", ".join(map(repr, unknown[:9]))
+            )
+        run = FrameRun(self, frames, received)
+        entries: list[Item | Skipped] = [*faults, *run.items]
+        return Scan(len(entries), iter(entries), run.follow)
+
+
+def grey_source(frame: Frame, pixels: int) -> GreySource | None:
+    is_grey = frame.grey_scale and frame.path.suffix.lower() in PICTURE_SUFFIXES
+    return (frame.width_deg, *frame.grey_scale, pixels) if frame.grey_scale and is_grey else None
+
+
+class FrameRun:
+    """Frames, by storm and time, as items of work whose results follow from one another."""
+
+    def __init__(self, task: OnboardTask, frames: Sequence[Frame], bulletins: Bulletins | None) -> None:
+        self._task, self._bulletins = task, bulletins
+        self._frames = {(frame.storm, format_time(frame.time)): frame for frame in frames}
+        self._familiar: set[tuple[str, ...]] = set()
+        self._storm, self._memory = "", Memory()
+        self.items = [
+            Item(frame.source, key, partial(self._read, key), frame.labels)
+            for key, frame in self._frames.items()
+        ]
+
+    def _known(self, frame: Frame) -> list[Bulletin]:
+        return self._bulletins.known_at(frame.storm, frame.time) if self._bulletins else []
+
+    def _read(self, key: Any) -> Arrays:
+        frame, view = self._frames[key], self._task.view
+        kelvin = read_kelvin(frame, view.bands)
+        if grey_source(frame, kelvin.shape[-1]) in (self._task.config.estimated_sources or ()):
+            self._familiar.add(key)
+        lats = [0, *(each.lat for each in [*self._known(frame), frame] if each.lat is not None)]  # type: ignore[attr-defined]
+        image = resampled(kelvin, frame.width_deg, view.side, view.degrees_per_pixel)
+        return {"image": image[None], "lat": np.array(lats[-1:], np.float32)}
+
+    def follow(self, item: Item, alone: Prediction) -> Prediction:
+        frame = self._frames[item.key]  # type: ignore[index]
+        if frame.storm != self._storm:
+            self._storm, self._memory = frame.storm, Memory()
+        known = self._known(frame)
+        result, self._memory = self._task.follow(self._memory, frame.time, alone, known)
+        flags = tuple(flag for flag in result.flags[0] if flag != ESTIMATED or item.key not in self._familiar)
+        is_unaided = self._bulletins is not None and not any(each.wind_kt for each in known)
+        result.flags[0] = flags + (NO_BULLETIN,) * is_unaided
+        return result

@@ -1,0 +1,77 @@
+"""Fits the constants that join frames and bulletins, on storms that the network has not learnt from."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from kanfif_edge.evaluation.onboard.series import BULLETIN_STEP_KT, Case, bulletins_from, cases_of, winds_of
+from kanfif_edge.tasks.onboard.frames import Frame
+from kanfif_edge.tasks.onboard.tracking import Tracking
+
+_QUANTILES = np.array([0.5, 0.1, 0.9])  # that the wind and its interval's ends stand for
+_ROUNDING_KT = 1.0  # smooths the loss's corner, for the search's sake
+# Bulletins as they come: hours late (None for absent), and their noise in knots before rounding.
+_SCENARIOS = ((None, 0), (None, 0), (3, 2), (6, 4), (12, 0), (12, 2), (24, 0), (24, 3), (42, 0))
+_SIGNED = {
+    "frame_lead_hours": 10,
+    "frame_offset": 0.2,
+    "trend_weight": 1,
+    "width_power": 1,
+}  # with their units
+_FRAME_ERRORS = ("frame_noise", "frame_drift", "storm_bias")
+_ERROR_SCALES = (1, 0.7, 1.4, 2, 3, 5)
+_CASES_TO_RESCALE, _CASES_TO_FIT = 150, 2000
+_WORTHWHILE = 0.9  # of the loss: a few storms cannot show a smaller gain
+
+
+def drawn_cases(frames: Sequence[Frame], sighted: np.ndarray, count: int = _CASES_TO_FIT) -> list[Case]:
+    """Frames drawn evenly, with bulletins that are absent, late, noisy and rounded."""
+    rng, cases = np.random.default_rng(0), []
+    for delay, noise in _SCENARIOS:
+        bulletins = [
+            said._replace(wind_kt=max(1, round(wind / BULLETIN_STEP_KT)) * BULLETIN_STEP_KT)
+            for said in ([] if delay is None else bulletins_from(frames, delay, step_kt=1))
+            for wind in [(said.wind_kt or 0) + rng.normal(0, noise)]
+        ]
+        chosen = set(rng.permutation(len(frames))[: count // len(_SCENARIOS)].tolist())
+        cases += [case for at, case in enumerate(cases_of(frames, sighted, bulletins)) if at in chosen]
+    return cases
+
+
+def _loss(tracking: Tracking, cases: Sequence[Case]) -> float:
+    """The quantile loss, which rewards a close wind and an honest interval together."""
+    errors = np.array([case.true_kt for case in cases])[:, None] - winds_of(tracking, cases)
+    return float(((_QUANTILES - 0.5) * errors + np.hypot(errors, _ROUNDING_KT) / 2).mean())
+
+
+def fitted(start: Tracking, cases: Sequence[Case], steps: int = 20) -> Tracking:
+    """All the constants. This needs some twenty storms."""
+    from scipy.optimize import minimize
+
+    def moved(moves: np.ndarray) -> Tracking:
+        changes = {
+            name: value + move * _SIGNED[name] if name in _SIGNED else value * np.exp(move)
+            for (name, value), move in zip(start, moves.tolist())
+        }
+        return start.model_copy(update=changes)
+
+    count = len(Tracking.model_fields)
+    best = minimize(
+        lambda moves: _loss(moved(moves), cases),
+        np.zeros(count),
+        method="L-BFGS-B",
+        bounds=[(-1.5, 1.5)] * count,
+        options={"maxiter": steps, "eps": 1e-4},
+    )
+    return Tracking(**{name: float(f"{value:.3g}") for name, value in moved(best.x)})
+
+
+def rescaled(start: Tracking, frames: Sequence[Frame], sighted: np.ndarray) -> Tracking:
+    """`start`, with the frames' errors scaled to those that this network makes."""
+    cases = list(cases_of(frames, sighted))[:: -(-len(frames) // _CASES_TO_RESCALE)]
+    choices = [
+        start.model_copy(update={name: getattr(start, name) * scale for name in _FRAME_ERRORS})
+        for scale in _ERROR_SCALES
+    ]
+    losses = [_loss(choice, cases) for choice in choices]
+    return choices[int(np.argmin(losses))] if min(losses) < _WORTHWHILE * losses[0] else start

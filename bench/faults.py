@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from bench import subjects
 from bench.timing import show
-from kanfif_edge.daemon.slots import Slots
+from kanfif_edge.daemon.models.store import ModelStore
 from tests.daemons import Daemon, assert_same, predicted
 from tests.faults import flip_bit, kill_repeatedly
 from tests.support import write_storm
@@ -19,13 +19,13 @@ def torment(bundle, folder, rounds):
     rng, source = random.Random(0), folder / "source"
     config = {"healing.hang_seconds": 1, "healing.check_seconds": 1}
     daemon = Daemon(bundle, folder / "state", config).wait_until_ready()
-    slots = Slots(daemon.state)
+    store = ModelStore(daemon.state)
     try:
         for number in range(rounds):
             files = write_storm(source, f"S{number}", 6, seed=number)
             restarts = daemon.metric("worker_restarts_total")
             if number % 3 == 2:
-                graphs = sorted(slots.folder.glob("*/*/*.onnx"))
+                graphs = sorted(store.folder.glob("*/*/*.onnx"))
                 flip_bit(rng.choice(graphs), rng.random())
             else:
                 for worker in daemon.wait_for(daemon.workers):
@@ -37,7 +37,7 @@ def torment(bundle, folder, rounds):
             daemon.wait_for(lambda: daemon.metric("ready") == 1 and len(daemon.workers()) == 1)
         results = daemon.wait_for_results(4 * rounds)
         assert_same(results, predicted(bundle, source))
-        assert slots.damage(slots.read_choice().active) is None
+        assert store.damage(store.read_choice().active) is None
         return len(results), int(daemon.metric("worker_restarts_total"))
     finally:
         daemon.stop()

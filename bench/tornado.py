@@ -16,7 +16,7 @@ from kanfif_edge.datasets.tornado import synthesize
 from kanfif_edge.evaluation.contenders import Contender
 from kanfif_edge.evaluation.tornado import evaluate
 from kanfif_edge.nets.checkpoint import load_trained
-from kanfif_edge.runtime.devices import open_runner
+from kanfif_edge.runtime.devices import DEVICES, open_runner, ways_to_run
 from kanfif_edge.training.loop import train
 from kanfif_edge.training.recipe import read_recipe, recipe_names
 from tests.tornado import save_tornado
@@ -91,7 +91,8 @@ def speed(names=MODELS, batches=(1, 16)):
     """The graphs alone: both would share the preprocessing."""
     rows = []
     for name in names:
-        trained, ours = load_trained(checkpoint(name)), open_runner(bundle(name), "cpu", 1)
+        (cpu,) = ways_to_run(bundle(name), DEVICES["cpu"])
+        trained, ours = load_trained(checkpoint(name)), open_runner(bundle(name), cpu, 1)
         for batch in batches:
             (radar,), _ = trained.task.encode(trained.task.example_inputs(batch, seed=0))
             path = export_plainly(

@@ -19,7 +19,11 @@ class Family(NamedTuple):
     check: str = ""  # (folder) -> Findings, for `dataset check`
     samples: Tuple[str, ...] = ()  # the suffixes by which a folder with no dataset.json is known
     synth: str = ""  # (out, count, seed, **options) -> samples by split, for `dataset synth`
-    intake: str = "daemon.intake:Intake"  # what a file in the daemon's inbox contributes
+    intake: str = "daemon.inbox.intake:Intake"  # what a file in the daemon's inbox contributes
+    page: str = "daemon.http.page:latest_results"  # (journal) -> the status page's results, as HTML
+    metrics: str = ""  # (journal) -> Prometheus metrics of the latest results
+    atcf: str = ""  # (results, --storm-id options) -> lines of fixes
+    packet: str = ""  # a `daemon.downlink.records.Kind`
 
 
 FAMILIES = {
@@ -30,7 +34,11 @@ FAMILIES = {
         check="datasets.checking:check_cyclones",
         samples=(".npy", ".npz"),
         synth="datasets.synth:synthesize",
-        intake="daemon.storms:StormIntake",
+        intake="daemon.cyclone.intake:StormIntake",
+        page="daemon.cyclone.page:section",
+        metrics="daemon.cyclone.page:metrics",
+        atcf="daemon.cyclone.atcf:fixes",
+        packet="daemon.cyclone.packet:PACKET",
     ),
     "tornado": Family(
         task="tasks.tornado.task:TornadoTask",
@@ -40,8 +48,10 @@ FAMILIES = {
         check="datasets.tornado.checking:check",
         samples=(".nc",),
         synth="datasets.tornado.synth:synthesize",
+        page="daemon.tornado:page",
+        packet="daemon.tornado:PACKET",
     ),
-    "tensor": Family(task="tasks.tensor.task:TensorTask"),
+    "tensor": Family(task="tasks.tensor.task:TensorTask", evaluation="evaluation.tensor.report:evaluate"),
 }
 
 
@@ -55,7 +65,12 @@ def part_of(family: str, part: str) -> Any:
             f"This release has no {part} for the task {family!r}, only for {', '.join(having(part))}. "
             "Choose one of those, or upgrade kanfif-edge."
         )
-    module, name = getattr(FAMILIES[family], part).split(":")
+    return imported(getattr(FAMILIES[family], part))
+
+
+def imported(place: str) -> Any:
+    """What `module:name` names in this package."""
+    module, name = place.split(":")
     return getattr(import_module(f"kanfif_edge.{module}"), name)
 
 

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -168,3 +169,16 @@ class Daemon:
             with suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
+
+
+def assert_floods_are_dropped(port):
+    """Endless headers and pipelined requests. Connection sees these through aiohttp's private queue."""
+    line = b"GET /v2/health/live HTTP/1.1\r\nHost: localhost\r\n"
+    padding = b"".join(b"X-%d: %b\r\n" % (number, b"x" * 4000) for number in range(100))
+    for flood, requests in ((line + padding, 1), ((line + b"\r\n") * 500, 500)):
+        received = b""
+        with socket.create_connection(("127.0.0.1", port), timeout=20) as client, suppress(ConnectionError):
+            client.sendall(flood)
+            while received.count(b"200 OK") < requests and (chunk := client.recv(1 << 16)):
+                received += chunk
+        assert received.count(b"200 OK") < requests

@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -56,10 +57,38 @@ def launcher_with(code):
     return [sys.executable, "-c", f"{code}\nfrom kanfif_edge.cli import main\nmain()"]
 
 
+def _deliver_whole(daemon, paths):
+    for path in paths:
+        shutil.copyfile(path, daemon.inbox / ".copy")
+        (daemon.inbox / ".copy").rename(daemon.inbox / path.name)
+
+
+def _kill_at_work(daemon, paths, rng):
+    """Lets the daemon run in short spells, and kills it in one. Whether it had files in hand by then."""
+    process = daemon.process
+    process.send_signal(signal.SIGSTOP)
+    _deliver_whole(daemon, paths)
+    started, spells = _bytes_read(process) + paths[0].stat().st_size, rng.randint(1, 60)
+    delivered = set(daemon.inbox.iterdir())
+    while spells and set(daemon.inbox.iterdir()) == delivered and process.poll() is None:
+        process.send_signal(signal.SIGCONT)
+        time.sleep(0.001)
+        process.send_signal(signal.SIGSTOP)
+        spells -= _bytes_read(process) >= started
+    process.kill()
+    process.wait()
+    return any(daemon.inbox.iterdir())
+
+
+def _bytes_read(process):
+    return int(Path(f"/proc/{process.pid}/io").read_text().split()[1])
+
+
 def kill_repeatedly(bundle, folder, kills, seed=0):
     """SIGKILLs a daemon at random moments as shuffled observations arrive; checks that each counted once.
 
-    Returns the number of results, and of the kills that found files still to be taken.
+    Returns the number of results, and of the kills that cut work short: one in five comes during the
+    start, and each of the others once the daemon has begun to read a delivery.
     """
     rng, source, state = random.Random(seed), folder / "source", folder / "state"
     files = [path for storm in range(kills) for path in write_storm(source, f"S{storm}", 12, seed=storm)]
@@ -73,15 +102,15 @@ def kill_repeatedly(bundle, folder, kills, seed=0):
         try:
             if kill % 5:
                 daemon.wait_until_ready()
-            for path in files[12 * kill : 12 * kill + 12] + rng.sample(files[: 12 * kill + 1], 1):
-                shutil.copyfile(path, daemon.inbox / ".copy")
-                (daemon.inbox / ".copy").rename(daemon.inbox / path.name)
-            time.sleep(rng.uniform(0, 0.15 if kill % 5 else 1))
-            assert daemon.process.poll() is None, daemon.log
-            daemon.process.kill()
+            arrivals = files[12 * kill : 12 * kill + 12] + rng.sample(files[: 12 * kill + 1], 1)
+            if kill % 5:
+                interrupted += _kill_at_work(daemon, arrivals, rng)
+            else:
+                _deliver_whole(daemon, arrivals)
+                time.sleep(rng.uniform(0, 1))
+            assert daemon.process.poll() in (None, -signal.SIGKILL), daemon.log
         finally:
             daemon.kill()
-        interrupted += any(daemon.inbox.iterdir())
     daemon = Daemon(bundle, state)
     try:
         daemon.wait_until_ready().wait_for_empty_inbox()

@@ -2,8 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from kanfif_edge.daemon.journal import Result, Signature
-from kanfif_edge.daemon.recorder import Recorder
+from kanfif_edge.daemon.journal import Recorder, Result, Signature
 from kanfif_edge.tasks.cyclone.ranges import Ranges
 from kanfif_edge.tasks.cyclone.task import CycloneTask
 from tests.support import RANGES

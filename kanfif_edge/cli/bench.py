@@ -8,7 +8,7 @@ from typing import Optional
 
 import typer
 
-from kanfif_edge.cli.options import BUNDLE, DEVICE, JSON, RUNTIME, TIMEOUT
+from kanfif_edge.cli.options import BUNDLE, DEVICE, FORM, JSON, RUNTIME, TIMEOUT
 from kanfif_edge.errors import CheckError
 
 log = logging.getLogger(__name__)
@@ -23,6 +23,7 @@ def command(
     ),
     threads: int = typer.Option(1, metavar="N", help="Threads at work in the throughput test."),
     runtime: Optional[str] = RUNTIME,
+    form: Optional[str] = FORM,
     timeout: float = TIMEOUT,
 ) -> None:
     """Time a bundle on a device, checking its outputs.
@@ -35,7 +36,9 @@ def command(
     from kanfif_edge.runtime.model import load
 
     # A worker that was replaced on the way would spoil the times and the peak memory.
-    open_model = partial(load, bundle, device, threads, runtime=runtime, timeout=timeout, restart=False)
+    open_model = partial(
+        load, bundle, device, threads, runtime=runtime, form=form, timeout=timeout, restart=False
+    )
     report = measure_speed(open_model, runs, threads)
     typer.echo(json.dumps(report, indent=1) if as_json else format_speed(report))
     for warning in report["warnings"]:

@@ -21,7 +21,7 @@ def command(
     ),
     device: Optional[str] = typer.Option(
         None,
-        metavar="auto|npu|cpu|cuda|sim",
+        metavar="auto|npu[:N]|cpu|cuda|sim",
         help="auto, the default, moves to the CPU while the NPU fails; the others never fall back.",
     ),
     runtime: Optional[str] = RUNTIME,

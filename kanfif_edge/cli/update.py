@@ -13,7 +13,7 @@ def command(
     state: Path = typer.Option(..., metavar="DIR", help="The folder given to `serve --state`."),
     device: Optional[str] = typer.Option(
         None,
-        metavar="auto|npu|cpu|cuda|sim",
+        metavar="auto|npu[:N]|cpu|cuda|sim",
         help="Where to prove it if no daemon is running. A daemon proves it on its own device.",
     ),
 ) -> None:
@@ -24,7 +24,7 @@ def command(
     Example: kanfif-edge update new-bundle --state state
     """
     from kanfif_edge.daemon.config import read_config
-    from kanfif_edge.daemon.updates import update
+    from kanfif_edge.daemon.models.updates import update
 
     chosen = update(bundle, state, read_config(None, {"device": device}))
     typer.echo(f"{state} now uses model {chosen.model_hash[:12]}, from {bundle}.", err=True)

@@ -30,7 +30,7 @@ class HttpConfig(Settings):
 class InboxConfig(Settings):
     folder: Optional[Path] = None  # None is `inbox` in the state folder
     patience_seconds: float = Field(30, gt=0)  # how long a file that is cut short may go without growing
-    history_days: float = Field(30, gt=0)  # how long the images that open a storm wait for earlier files
+    history_days: float = Field(30, gt=0)  # how long the files that open a series wait for earlier ones
     max_file_mb: float = Field(64, gt=0)
     max_rows: int = Field(100_000, ge=1)  # results from one file
 

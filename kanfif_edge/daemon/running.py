@@ -1,4 +1,4 @@
-"""The running daemon: HTTP on the main thread's event loop, beside the inbox's and supervisor's threads."""
+"""The running daemon: HTTP on the main thread's event loop, beside the inbox's and the checks' threads."""
 
 from __future__ import annotations
 
@@ -8,93 +8,114 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from queue import Empty
 from typing import Any, Mapping
 
-from kanfif_edge.daemon.arrivals import Arrivals
-from kanfif_edge.daemon.clerk import Clerk
-from kanfif_edge.daemon.engine import Engine
-from kanfif_edge.daemon.inbox import Inbox
-from kanfif_edge.daemon.journal import Journal, JournalError
-from kanfif_edge.daemon.recorder import Recorder
+from kanfif_edge.daemon.inbox.ingest import Ingest
+from kanfif_edge.daemon.inbox.loop import Inbox
+from kanfif_edge.daemon.inbox.quota import Quota
+from kanfif_edge.daemon.inbox.watch import Arrivals
+from kanfif_edge.daemon.journal import Journal, JournalError, Recorder
+from kanfif_edge.daemon.models.checks import Checks
+from kanfif_edge.daemon.models.keeper import Keeper
+from kanfif_edge.daemon.models.store import Loaded
 from kanfif_edge.daemon.service import Answer, Service
-from kanfif_edge.daemon.status import Status
-from kanfif_edge.daemon.storage import Storage
-from kanfif_edge.daemon.supervisor import Supervisor
-from kanfif_edge.daemon.vitals import Vitals
-from kanfif_edge.daemon.worker import Worker
+from kanfif_edge.daemon.status import Health, Status
+from kanfif_edge.daemon.system import StopSignal
 from kanfif_edge.errors import DeviceError
 from kanfif_edge.families import part_of
+from kanfif_edge.runtime.model import Model
 
-_LINGER_SECONDS = 0.005  # how long the event loop may wait for the worker, to spare two thread switches
+_LINGER_SECONDS = 0.005  # how long the event loop may wait for the worker
 
 
 class Daemon(Service):
     def __init__(
-        self, state: Path, inbox: Path, engine: Engine, recorder: Recorder, vitals: Vitals, watchdog: float
+        self,
+        state: Path,
+        inbox: Path,
+        keeper: Keeper,
+        recorder: Recorder,
+        health: Health,
+        stop: StopSignal,
+        watchdog: float,
     ) -> None:
-        assert engine.worker
-        self.config, self.task, self.journal = engine.config, engine.worker.model.task, Journal(state)
-        self._engine, self._recorder, self._vitals = engine, recorder, vitals
-        self._storage = Storage(state, self.config.storage, recorder, vitals)
-        self._supervisor = Supervisor(engine, recorder, self._storage, vitals, watchdog)
-        intake = part_of(self.task.name, "intake")(self.task, recorder, self.config.inbox)
-        self._clerk = Clerk(intake, engine, recorder, self._storage, vitals)
-        self._inbox = Inbox(Arrivals(inbox), self._clerk, self._storage, vitals, self._check_for_eviction)
+        assert keeper.loaded
+        self.config, self.task, self.journal = keeper.config, keeper.loaded.model.task, Journal(state)
+        self._keeper, self._recorder, self._health, self._stop = keeper, recorder, health, stop
+        self._quota = quota = Quota(state, self.config.storage, keeper.store, recorder, health)
+        self._checks = Checks(keeper, recorder, health, stop, watchdog)
+        intake = part_of(self.task.name, "intake")(recorder, self.config.inbox)
+        self._ingest = Ingest(intake, keeper, recorder, quota, health, stop)
+        self._inbox = Inbox(
+            Arrivals(inbox), self._ingest, quota, health, stop, self._checks.clear_results_soon
+        )
         self._threads = [
             threading.Thread(target=self._inbox.run, name="inbox"),
-            threading.Thread(target=self._supervisor.run, name="supervisor"),
+            threading.Thread(target=self._checks.run, name="checks"),
         ]
         self._callers = ThreadPoolExecutor(2, "infer")
+        self._receiver = ThreadPoolExecutor(1, "receive")  # not a caller, which may wait for its slot
         self._requests, self._started_at = 0, time.monotonic()
 
     async def infer(self, inputs: Mapping[str, Any]) -> Answer:
-        def answer(worker: Worker) -> Answer:
-            return Answer(worker.model.predict(**inputs), worker.model_hash, worker.device)
-
-        worker = self._engine.worker
+        loaded = self._keeper.loaded
         self._requests += 1
         try:
-            # A lone, small request always finds a free slot, so it cannot block the loop.
-            if (
-                worker
-                and self._requests == 1
-                and len(next(iter(inputs.values()))) <= worker.model.queue.batch
-            ):
+            if loaded and self._requests == 1:
                 try:
-                    future = worker.model.submit_and_linger(inputs, _LINGER_SECONDS)
-                    prediction = future.result() if future.done() else await asyncio.wrap_future(future)
-                    return Answer(prediction, worker.model_hash, worker.device)
+                    answer = await self._answer_alone(loaded.model, inputs)
+                    if answer:
+                        return answer
                 except DeviceError as error:
-                    await asyncio.wrap_future(self._callers.submit(self._engine.replace, worker, error))
-            return await asyncio.wrap_future(self._callers.submit(self._engine.run, answer))
+                    await asyncio.wrap_future(self._callers.submit(self._keeper.fail, loaded, error))
+            return await asyncio.wrap_future(self._callers.submit(self._keeper.run, _answer, inputs))
         finally:
             self._requests -= 1
 
+    async def _answer_alone(self, model: Model, inputs: Mapping[str, Any]) -> Answer | None:
+        """From the event loop, to spare two thread switches. None if the request needs more than is free."""
+        queue = model.queue
+        if len(next(iter(inputs.values()))) > queue.batch:
+            return None
+        feeds, flags = model.encoder.encode(inputs)
+        try:
+            slot = queue.free.get_nowait()
+        except Empty:
+            return None
+        slot.fill(feeds)
+        call = queue.send(slot.filled(len(flags)), slot)
+        if queue.replies_within(call, _LINGER_SECONDS):
+            outputs = queue.receive(call)
+        else:  # shielded, since a call must be received even if its client has gone
+            outputs = await asyncio.shield(asyncio.wrap_future(self._receiver.submit(queue.receive, call)))
+        return Answer(model.task.decode(outputs, flags), model.model_hash, model.device)
+
     def status(self) -> Status:
-        engine, health, now = self._engine, self._supervisor.health, time.monotonic()
+        keeper, sensors, now = self._keeper, self._checks.sensors, time.monotonic()
         return Status(
-            ready=engine.worker is not None and not self._vitals.stopping,
-            problems=list(self._vitals.problems.values()),
-            model_hash=engine.model_hash,
-            on_trial=engine.choice.on_trial,
-            device=engine.device,
-            npu_fallback=engine.npu_fallback,
+            ready=keeper.loaded is not None and not self._stop.is_set,
+            problems=list(self._health.problems.values()),
+            model_hash=keeper.model_hash,
+            on_trial=keeper.choice.on_trial,
+            device=keeper.device,
+            npu_fallback=keeper.npu_fallback,
             taking_input=self._inbox.is_taking_input,
             uptime_seconds=now - self._started_at,
-            seconds_since_check=now - self._supervisor.checked_at,
+            seconds_since_check=now - self._checks.checked_at,
             inbox_backlog=self._inbox.backlog,
-            waiting_observations=self._clerk.waiting_count,
-            unacknowledged_results=self._supervisor.unacknowledged,
-            used_bytes=self._storage.used,
-            quota_bytes=self._storage.quota,
-            temperature_celsius=health.temperature_c if health else None,
-            power_watts=health.power_w if health else None,
-            counters=dict(self._vitals.counters),
+            waiting_observations=self._ingest.waiting_count,
+            unacknowledged_results=self._checks.unacknowledged,
+            used_bytes=self._quota.used,
+            quota_bytes=self._quota.limit,
+            temperature_celsius=sensors.temperature_c if sensors else None,
+            power_watts=sensors.power_w if sensors else None,
+            counters=dict(self._health.counters),
         )
 
     @property
     def beats(self) -> tuple[int, int]:
-        return self._inbox.beats, self._supervisor.beats
+        return self._inbox.beats, self._checks.beats
 
     @property
     def is_whole(self) -> bool:
@@ -106,17 +127,18 @@ class Daemon(Service):
 
     def drain(self) -> None:
         """Finishes the group under way, and checks the last results while their worker is still there."""
-        self._vitals.stop()
+        self._stop.set()
         for thread in self._threads:
             if thread.ident:
                 thread.join()
         self._callers.shutdown()
+        self._receiver.shutdown()
         with suppress(JournalError, OSError):  # on a full disk, the next daemon's first check will do
             if self._recorder.has_unchecked:
-                self._supervisor.check()
+                self._checks.check()
         self.journal.close()
 
-    def _check_for_eviction(self) -> None:
-        """An acknowledged result is kept until a good check has followed it."""
-        if self._recorder.has_unchecked:
-            self._supervisor.check_soon()
+
+def _answer(loaded: Loaded, inputs: Mapping[str, Any]) -> Answer:
+    model = loaded.model
+    return Answer(model.predict(**inputs), model.model_hash, model.device)

@@ -81,6 +81,13 @@ def remove(path: Path) -> None:
         path.unlink()
 
 
+def size_on_disk(path: Path) -> int:
+    try:
+        return path.stat().st_blocks * 512
+    except OSError:
+        return 0
+
+
 def require_owner(state: Path) -> None:
     """Files that another user left in the state folder would be beyond the daemon's power to repair."""
     with suppress(FileNotFoundError):

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import logging
+import threading
 from typing import NamedTuple
 
 from kanfif_edge.errors import DeviceError
+from kanfif_edge.report.text import printable
+
+_log = logging.getLogger(__name__)
 
 # Totals since the daemon started.
 COUNTERS = {
@@ -27,6 +32,30 @@ COUNTERS = {
 
 class UnavailableError(DeviceError):
     """No worker can answer now; one may later."""
+
+
+class Health:
+    """The counters, and the one list of standing problems, by topic. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self.counters = dict.fromkeys(COUNTERS, 0)
+        self.problems: dict[str, str] = {}
+        self._lock = threading.Lock()
+
+    def count(self, counter: str, amount: int = 1) -> None:
+        with self._lock:
+            self.counters[counter] += amount
+
+    def report(self, topic: str, problem: str) -> None:
+        """Logs a problem once, and shows it until it is resolved."""
+        problem = printable(problem)
+        if self.problems.get(topic) != problem:
+            self.problems[topic] = problem
+            _log.warning("%s", problem)
+
+    def resolve(self, topic: str, news: str = "") -> None:
+        if self.problems.pop(topic, None) and news:
+            _log.info("%s", news)
 
 
 class Status(NamedTuple):

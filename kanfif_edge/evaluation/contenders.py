@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.errors import InputError
+from kanfif_edge.runtime.confirmation import confirmed_outcomes
 from kanfif_edge.runtime.model import Model, load
 from kanfif_edge.tasks.base import Item, Prediction
 
@@ -20,7 +21,7 @@ class Contender(NamedTuple):
 
     def run(self, items: Sequence[Item]) -> Iterator[Prediction | InputError]:
         """Each item's prediction, or the reason that it has none, in order."""
-        outcomes = self.model.map((item.read for item in items), return_exceptions=True)
+        outcomes = confirmed_outcomes(self.model, (item.read for item in items))
         for outcome in tqdm(outcomes, self.label, len(items), unit="sample", disable=None, leave=False):
             if not isinstance(outcome, (Prediction, InputError)):
                 raise outcome

@@ -44,7 +44,9 @@ def measure_speed(open_model: Callable[[], Model], runs: int, threads: int) -> d
             "stages_ms": {stage: 1000 * float(np.median(seconds)) for stage, seconds in stages.items()},
             "throughput_per_s": throughput,
             "peak_memory_mb": {"main": _peak_mb("self"), "worker": _peak_mb(model.queue.worker_pid)},
-            "paper_ms": PAPER_MS if (model.device, model.task.name) == ("npu", "cyclone") else None,
+            "paper_ms": PAPER_MS
+            if (model.queue.device.kind, model.task.name) == ("npu", "cyclone")
+            else None,
             "outputs": {
                 name: {"max_error": finite_or_none(error), "tolerance": timer.tolerance[name]}
                 for name, error in errors.items()

@@ -12,16 +12,15 @@ import numpy as np
 
 from kanfif_edge import __version__
 from kanfif_edge.ascend.discovery import find_npu
-from kanfif_edge.runtime.devices import SIMULATED_DEVICES
 from kanfif_edge.runtime.model import Model
 
 
 def describe_subject(model: Model) -> dict[str, Any]:
-    bundle = model.bundle
-    npu = find_npu() if model.device == "npu" else None
+    bundle, device = model.bundle, model.queue.device
+    npu = find_npu(device.index or 0) if device.is_chip else None
     return {
         "device": model.device,
-        "simulated": model.device in SIMULATED_DEVICES,
+        "simulated": device.simulated,
         "runtime": model.queue.runtime,
         "chip": npu and {"soc": npu.soc, "driver": npu.driver_version},
         "bundle": {

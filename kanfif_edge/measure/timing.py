@@ -75,9 +75,9 @@ class Timer:
             start = perf_counter()
             inputs = self._read(index)
             read = perf_counter()
-            feeds, flags = task.encode(inputs)
+            feeds, flags = self._model.encoder.encode(inputs)
             encoded = perf_counter()
-            outputs, model = queue.call(feeds)
+            outputs, model = queue.receive(queue.send(feeds)), queue.last_seconds
             called = perf_counter()
             prediction = task.decode(outputs, flags)
             decoded = perf_counter()

@@ -7,14 +7,14 @@ from collections import deque
 from time import monotonic
 from typing import Callable, Iterator
 
-from kanfif_edge.errors import InputError, KanfifError
+from kanfif_edge.errors import KanfifError
 from kanfif_edge.report.text import printable
+from kanfif_edge.runtime.confirmation import MOST_DEVICE_FAILURES, confirmed_outcomes, is_device_failure
 from kanfif_edge.runtime.model import Model
 from kanfif_edge.tasks.base import Arrays, Item, Prediction, Scan
 
 log = logging.getLogger(__name__)
 
-_MOST_DEVICE_FAILURES = 3  # in a row; each may cost a time-out and a restart
 _FIRST_REPORT_SECONDS, _LONGEST_SILENCE_SECONDS = 1.0, 30.0
 
 
@@ -34,7 +34,7 @@ class FolderRun:
 
     def __iter__(self) -> Iterator[tuple[Item, Prediction]]:
         failures: set[Exception] = set()  # the samples of one call share one
-        for outcome in self._model.map(self._readers(), return_exceptions=True):
+        for outcome in confirmed_outcomes(self._model, self._readers()):
             item = self._waiting.popleft()
             if isinstance(outcome, Prediction):
                 failures.clear()
@@ -42,9 +42,9 @@ class FolderRun:
                 yield item, self._scan.follow(item, outcome)
             elif isinstance(outcome, KanfifError):
                 self._reject(item.source, outcome)
-                if not isinstance(outcome, InputError):
+                if is_device_failure(outcome):
                     failures.add(outcome)
-                if len(failures) == _MOST_DEVICE_FAILURES:
+                if len(failures) == MOST_DEVICE_FAILURES:
                     log.error("Stopping: the %s failed %d times in a row.", self._model.device, len(failures))
                     return
             else:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Callable, Sequence
+from itertools import cycle
+from typing import Mapping, Sequence
 
 import numpy as np
 
 from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.bundle.reference import Origin
 from kanfif_edge.errors import DeviceError
-from kanfif_edge.runtime.devices import FP32_DEVICES
+from kanfif_edge.runtime.devices import find_device
+from kanfif_edge.runtime.runner import Runner, joined
 from kanfif_edge.tasks.agreement import Agreement, compare, misses
+from kanfif_edge.tasks.base import Arrays, Task
+
+MOST_UNCHECKED_CALLS = 16  # a chip gives a known answer after this many calls
 
 
 class WrongAnswers(DeviceError):
@@ -20,20 +25,66 @@ class WrongAnswers(DeviceError):
 def default_tolerance(bundle: Bundle, device: str, origin: Origin) -> dict[str, float]:
     """That of the coarser side. TF32 has FP16's ten bits of precision."""
     tolerance = bundle.manifest.tolerance
-    return tolerance.fp32 if device in FP32_DEVICES and not origin.tf32 else tolerance.fp16
+    return tolerance.fp16 if find_device(device).fp16 or origin.tf32 else tolerance.fp32
 
 
-def check_known_answers(
-    bundle: Bundle, device: str, run: Callable[[Sequence[np.ndarray]], list[np.ndarray]]
-) -> dict[str, Agreement]:
-    inputs, expected, origin = bundle.reference()
-    feeds, flags = bundle.task.encode(inputs)
-    actual = bundle.task.decode(run(feeds), flags)
-    agreements = compare(actual, expected, default_tolerance(bundle, device, origin))
-    missed = misses(agreements)
-    if missed:
-        raise WrongAnswers(
-            f"The {device} device fails the bundle's known answers: {missed[0]}. "
-            f"`kanfif-edge parity {bundle.path} --device {device}` shows the errors."
-        )
-    return agreements
+class KnownAnswers:
+    """A bundle's reference inputs, and the judge of what a device gives for them."""
+
+    def __init__(self, bundle: Bundle, device: str) -> None:
+        inputs, self._expected, origin = bundle.reference()
+        self.feeds = bundle.task.feeds(inputs)
+        self._bundle, self._device = bundle, device
+        self._tolerance = default_tolerance(bundle, device, origin)
+
+    def judge(self, calls: Sequence[list[np.ndarray]]) -> dict[str, Agreement]:
+        """`calls` are the graph's outputs for `feeds`, batch by batch. Raises WrongAnswers on a miss."""
+        actual = self._bundle.task.decode(joined(calls), [()] * len(self.feeds[0]))
+        agreements = compare(actual, self._expected, self._tolerance)
+        missed = misses(agreements)
+        if missed:
+            raise WrongAnswers(
+                f"The {self._device} device fails the bundle's known answers: {missed[0]}. "
+                f"`kanfif-edge parity {self._bundle.path} --device {self._device}` shows the errors."
+            )
+        return agreements
+
+    def spot_check(self) -> SpotCheck:
+        """Keeps the lowest and the highest answer, so that no constant can pass for both."""
+        first = self._expected[next(iter(self._tolerance), next(iter(self._expected)))]
+        levels = first.reshape(len(first), -1)[:, 0]
+        samples = [
+            (
+                [feed[[row]] for feed in self.feeds],
+                {name: array[[row]] for name, array in self._expected.items()},
+            )
+            for row in (levels.argmin(), levels.argmax())
+        ]
+        return SpotCheck(self._bundle.task, samples, self._tolerance)
+
+
+class SpotCheck:
+    """One known answer at a time, cheap enough to run between users' calls."""
+
+    def __init__(
+        self, task: Task, samples: Sequence[tuple[list[np.ndarray], Arrays]], tolerance: Mapping[str, float]
+    ) -> None:
+        self._task, self._samples, self._tolerance = task, cycle(samples), tolerance
+
+    def run(self, runner: Runner) -> None:
+        feeds, expected = next(self._samples)
+        actual = self._task.decode(runner.run(feeds), [()])
+        require_close(actual, expected, self._tolerance, f"The {runner.device} worker misses a known answer")
+
+
+def require_close(
+    actual: Mapping[str, np.ndarray],
+    expected: Mapping[str, np.ndarray],
+    tolerance: Mapping[str, float],
+    fault: str,
+) -> None:
+    """Raises WrongAnswers, beginning with `fault`, unless the outputs agree."""
+    for name, allowed in tolerance.items():
+        one, other = actual[name], expected[name]
+        if one.tobytes() != other.tobytes() and not np.allclose(one, other, 0, allowed, equal_nan=True):
+            raise WrongAnswers(f"{fault}: {name} is off by over {allowed:.3g}.")

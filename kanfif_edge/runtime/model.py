@@ -8,17 +8,18 @@ import weakref
 from concurrent.futures import Future
 from operator import length_hint
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Iterable, Iterator, Mapping, overload
+from typing import TYPE_CHECKING, Any, Iterable, Iterator, overload
 
 from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.errors import DeviceError, KanfifError
-from kanfif_edge.runtime.chunks import predict_in_chunks
-from kanfif_edge.runtime.device_queue import DeviceQueue, LocalQueue
-from kanfif_edge.runtime.devices import device_named, open_runner
-from kanfif_edge.runtime.known_answers import check_known_answers
+from kanfif_edge.runtime.devices import AUTO, Device, device_named, devices_for, open_runner, ways_to_run
+from kanfif_edge.runtime.encoding import Encoder
+from kanfif_edge.runtime.known_answers import KnownAnswers
 from kanfif_edge.runtime.options import DEFAULT_TIMEOUT, LoadOptions
-from kanfif_edge.runtime.packing import empty_outputs
 from kanfif_edge.runtime.pipeline import Entry, Pipeline
+from kanfif_edge.runtime.queue import DeviceQueue, LocalQueue
+from kanfif_edge.runtime.runner import cut
+from kanfif_edge.runtime.tickets import empty_outputs
 from kanfif_edge.tasks.agreement import Agreement
 from kanfif_edge.tasks.base import Prediction
 
@@ -32,10 +33,10 @@ class Model:
     """A bundle on a device. Any thread may use it."""
 
     def __init__(self, bundle: Bundle, queue: DeviceQueue, threads: int) -> None:
-        self.bundle, self.task, self.device, self.queue = bundle, bundle.task, queue.device, queue
-        self._pipeline = Pipeline(self.task, queue, threads)
-        # A worker makes one call at a time, and one more thread keeps its next call ready.
-        self._helpers = threads - 1 if queue.worker_pid is None else 1
+        self.bundle, self.task, self.device, self.queue = bundle, bundle.task, queue.device.name, queue
+        self.model_hash = bundle.model_hash
+        self.encoder = Encoder(bundle, queue.device)
+        self._pipeline = Pipeline(self.encoder, queue, threads)
         # The pipeline lasts as long as any future or iterator needs the device.
         self._release = weakref.finalize(self._pipeline, queue.close)
 
@@ -43,20 +44,18 @@ class Model:
         """Outputs for any number of samples, each input holding them along its first axis."""
         queue = self.queue
         if length_hint(next(iter(inputs.values()), None)) > queue.batch:
-            return predict_in_chunks(self.task, queue, inputs, self._pipeline.readers, self._helpers)
-        feeds, flags = self.task.encode(inputs)
-        return self.task.decode(queue.run(feeds) if flags else empty_outputs(self.task), flags)
+            return self._pipeline.predict(inputs)
+        feeds, flags = self.encoder.encode(inputs)
+        return self.task.decode(
+            queue.receive(queue.send(feeds)) if flags else empty_outputs(self.task), flags
+        )
 
     def submit(self, **inputs: Any) -> Future[Prediction]:
         """`predict` in the background; the future holds any error. The arrays are free again on return.
 
-        Waits while all of the queue's slots are busy.
+        Waits while all of the queue's slots are busy. The future's callbacks may use the model.
         """
         return self._pipeline.submit(inputs)
-
-    def submit_and_linger(self, inputs: Mapping[str, Any], seconds: float) -> Future[Prediction]:
-        """`submit` for an event loop: an idle worker's reply within `seconds` costs no thread switch."""
-        return self._pipeline.submit(inputs, seconds)
 
     @overload
     def map(
@@ -81,7 +80,8 @@ class Model:
 
     def check_known_answers(self) -> dict[str, Agreement]:
         """Runs the bundle's reference inputs, and raises DeviceError unless the outputs match."""
-        return check_known_answers(self.bundle, self.device, self.queue.run)
+        known, queue = KnownAnswers(self.bundle, self.device), self.queue
+        return known.judge([queue.receive(queue.send(part)) for part in cut(known.feeds, queue.batch)])
 
     def close(self, wait: bool = True) -> None:
         """Releases the device. Unless told to `wait` for it, work still queued may end in DeviceError."""
@@ -105,48 +105,41 @@ def load(
     threads: int = 1,
     *,
     runtime: str | None = None,
+    form: str | None = None,
     isolate: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
     restart: bool = True,
     verify: bool = True,
 ) -> Model:
-    """Verifies a bundle's hashes and loads it on `device`: auto, npu, cpu, cuda, sim or sim-flush.
+    """Verifies a bundle's hashes and loads it on `device`: auto, npu, npu:1, cpu, cuda, sim or sim-flush.
 
-    `runtime` chooses the NPU's library. The NPU, and with `isolate` any device, runs in a worker process.
-    A call that crashes it, or takes over `timeout` seconds, raises DeviceError; the next gets a new worker
-    if `restart` allows. With `verify`, each worker must first give the bundle's known answers.
+    `runtime` chooses the NPU's library, and `form` its graph. The NPU, and with `isolate` any device, runs
+    in a worker process. A call that crashes it, or takes over `timeout` seconds, raises DeviceError; the
+    next gets a new worker if `restart` allows. With `verify`, each worker must first give the bundle's
+    known answers, and an NPU gives one more after every 16 calls.
     """
-    options = LoadOptions(threads, runtime, isolate, timeout, restart, verify)
-    device = device_named(device)
+    options = LoadOptions(threads, runtime, form, isolate, timeout, restart, verify)
+    *preferred, last = devices_for(device)
     opened = bundle if isinstance(bundle, Bundle) else Bundle(Path(bundle).absolute())
-    queue = _open_best(opened, options) if device == "auto" else _open(opened, device, options)
-    return Model(opened, queue, threads)
+    for candidate in preferred:
+        try:
+            queue = _open(opened, candidate, options)
+        except DeviceError as error:
+            log.warning("Device: %s, because the NPU cannot be used. %s", last.name, error)
+        else:
+            log.info("Device: %s.", candidate.name)
+            return Model(opened, queue, threads)
+    if not preferred and device_named(device) == AUTO:
+        log.info("Device: %s (no NPU was found).", last.name)
+    return Model(opened, _open(opened, last, options), threads)
 
 
-def _open(bundle: Bundle, device: str, options: LoadOptions) -> DeviceQueue:
-    if device == "npu":
-        from kanfif_edge.runtime.npu import check_npu
+def _open(bundle: Bundle, device: Device, options: LoadOptions) -> DeviceQueue:
+    ways = ways_to_run(bundle, device, options.runtime, options.form)
+    if device.is_chip or options.isolate:
+        from kanfif_edge.runtime.worker_queue import WorkerQueue
 
-        check_npu(bundle, options.runtime)
-    elif not options.isolate:
-        # Chunks in parallel beat onnxruntime's own threads, unless one sample alone overflows the cache.
-        threads = options.threads if bundle.manifest.cpu_batch == 1 else 1
-        return LocalQueue(open_runner(bundle, device, threads), bundle.task, options.depth)
-    from kanfif_edge.runtime.worker_queue import WorkerQueue
-
-    return WorkerQueue(bundle, device, options)
-
-
-def _open_best(bundle: Bundle, options: LoadOptions) -> DeviceQueue:
-    from kanfif_edge.ascend.discovery import may_have_npu
-
-    if not may_have_npu():
-        log.info("Device: cpu (no NPU was found).")
-        return _open(bundle, "cpu", options)
-    try:
-        queue = _open(bundle, "npu", options)
-    except DeviceError as error:
-        log.warning("Device: cpu, because the NPU cannot be used. %s", error)
-        return _open(bundle, "cpu", options)
-    log.info("Device: npu.")
-    return queue
+        return WorkerQueue(bundle, ways, options)
+    # Batches in parallel beat onnxruntime's own threads, unless one sample alone overflows the cache.
+    threads = options.threads if bundle.manifest.cpu_batch == 1 else 1
+    return LocalQueue(open_runner(bundle, ways[0], threads), ways[0], bundle.task, options.depth)

@@ -1,14 +1,21 @@
-"""The onnxruntime back end."""
+"""The onnxruntime back end, and the devices `cpu` and `cuda`."""
 
 from __future__ import annotations
 
+import sys
+from contextlib import redirect_stdout
 from typing import Any, Sequence
 
 import numpy as np
 import onnxruntime
 
+from kanfif_edge.bundle.folder import CPU_GRAPH, Bundle
 from kanfif_edge.errors import DeviceError
+from kanfif_edge.runtime.devices import Device
 from kanfif_edge.runtime.runner import CLOSED, Runner
+
+_CUDA = "CUDAExecutionProvider"
+_CUDA_PACKAGE = "onnxruntime-gpu 1.18 or later"  # the first with `use_tf32`
 
 
 def open_session(
@@ -47,3 +54,26 @@ class OnnxRunner(Runner):
 
     def close(self) -> None:
         self._session = None
+
+
+def open_cpu(bundle: Bundle, device: Device, threads: int) -> Runner:
+    session = open_session(str(bundle.path / CPU_GRAPH), threads)
+    return OnnxRunner(session, device.name, device.batch, static=False)
+
+
+def open_cuda(bundle: Bundle, device: Device, threads: int) -> Runner:
+    if _CUDA not in onnxruntime.get_available_providers():
+        raise DeviceError(
+            f"This onnxruntime has no CUDA provider. Replace it with {_CUDA_PACKAGE}, or use --device cpu."
+        )
+    # TF32, on by default, would round the products' inputs to ten bits.
+    providers = [(_CUDA, {"use_tf32": "0", "device_id": str(device.index)}), "CPUExecutionProvider"]
+    # When CUDA does not start, onnxruntime prints why and carries on with the CPU.
+    with redirect_stdout(sys.stderr):
+        session = open_session(str(bundle.path / CPU_GRAPH), threads, providers)
+    if _CUDA not in session.get_providers():
+        raise DeviceError(
+            "onnxruntime could not start CUDA. Check the GPU with nvidia-smi, and that CUDA and cuDNN "
+            f"match {_CUDA_PACKAGE}; or use --device cpu."
+        )
+    return OnnxRunner(session, device.name, device.batch, static=False)

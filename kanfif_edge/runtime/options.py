@@ -17,6 +17,7 @@ class LoadOptions:
 
     threads: int
     runtime: str | None
+    form: str | None
     isolate: bool
     timeout: float
     restart: bool

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Callable, Sequence
+from typing import Sequence
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class Runner(ABC):
         """Any positive number of samples."""
         count = len(feeds[0])
         if count > self.batch:
-            return run_in_batches(self.run, self.batch, feeds)
+            return joined([self.run(part) for part in cut(feeds, self.batch)])
         if count == self.batch or not self.static:
             return self.infer(feeds)
         # Repeating a real sample cannot overflow where zeros might.
@@ -37,11 +37,9 @@ class Runner(ABC):
         return [output[:count] for output in self.infer(padded)]
 
 
-def run_in_batches(
-    infer: Callable[[Sequence[np.ndarray]], list[np.ndarray]], batch: int, feeds: Sequence[np.ndarray]
-) -> list[np.ndarray]:
-    starts = range(0, len(feeds[0]), batch)
-    return joined([infer([feed[start : start + batch] for feed in feeds]) for start in starts])
+def cut(arrays: Sequence[np.ndarray], batch: int) -> list[list[np.ndarray]]:
+    """Views of the arrays, `batch` samples at a time."""
+    return [[array[start : start + batch] for array in arrays] for start in range(0, len(arrays[0]), batch)]
 
 
 def joined(parts: Sequence[list[np.ndarray]]) -> list[np.ndarray]:

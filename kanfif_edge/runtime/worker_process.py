@@ -12,25 +12,28 @@ import threading
 from collections import deque
 from contextlib import suppress
 
+import numpy as np
+
 from kanfif_edge.errors import BundleError, DeviceError, InputError, KanfifError, SetupError
-from kanfif_edge.runtime.device_queue import Reply
-from kanfif_edge.runtime.slots import Slot
+from kanfif_edge.runtime.known_answers import WrongAnswers
+from kanfif_edge.runtime.queue import Slot
 from kanfif_edge.runtime.worker import READY, REPLY, REQUEST, Orders
 
 # Not multiprocessing, which would import the user's __main__ again, or fork a process that has used ACL.
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from kanfif_edge.runtime.worker import main; main()"
 _LEAST_START_SECONDS = 30.0
 _STOP_SECONDS = 3.0
-_ERRORS = {error.__name__: error for error in (BundleError, InputError, SetupError)}
+_ERRORS = {error.__name__: error for error in (BundleError, InputError, SetupError, WrongAnswers)}
 _REMEDY = "If it recurs, run `kanfif-edge doctor`."
 
 
 class Call:
-    """A request. It ends with a reply, with an error, or with neither if the worker never reached it."""
+    """A request. It ends with outputs, with an error, or with neither if its worker never reached it."""
 
-    def __init__(self, slot: Slot, count: int) -> None:
-        self.slot, self.count = slot, count
-        self.reply: Reply | None = None
+    def __init__(self, worker: WorkerProcess, slot: Slot, count: int) -> None:
+        self.worker, self.slot, self.count = worker, slot, count
+        self.outputs: list[np.ndarray] | None = None
+        self.seconds = 0.0  # spent in the back end
         self.error: KanfifError | None = None
 
 
@@ -38,10 +41,11 @@ class WorkerProcess:
     """Thread-safe. Several calls may be queued, so that the device never waits for this process."""
 
     def __init__(self, orders: Orders, timeout: float) -> None:
-        self._name, self._timeout = f"The {orders.device} worker", timeout
+        self._name, self._timeout = f"The {orders.device.name} worker", timeout
         self._pending: deque[Call] = deque()
         self._sending, self._receiving = threading.Lock(), threading.Lock()
         self._failed, self.runtime = False, ""
+        self.was_wrong = False  # it ended on a known answer
         (their_requests, requests), (replies, their_replies) = os.pipe(), os.pipe()
         self._requests, self._replies = os.fdopen(requests, "wb", 0), os.fdopen(replies, "rb", 0)
         self._poll = select.poll()
@@ -62,6 +66,8 @@ class WorkerProcess:
         self.pid = self._process.pid
         try:
             self._read_reply(max(_LEAST_START_SECONDS, 6 * timeout))
+            while not self.runtime:  # it replies once for each call of its known answers
+                self._read_reply(timeout)
         except BaseException:
             self.stop()
             raise
@@ -71,7 +77,7 @@ class WorkerProcess:
         return not self._failed and self._process.poll() is None
 
     def send(self, slot: Slot, count: int) -> Call:
-        call = Call(slot, count)
+        call = Call(self, slot, count)
         with self._sending:
             try:
                 if not self._requests.closed:
@@ -84,14 +90,14 @@ class WorkerProcess:
                 raise
         return call
 
-    def wait(self, call: Call) -> Reply | None:
-        """None if the worker died on an earlier call. Raises the error if it died on this one."""
+    def wait(self, call: Call) -> bool:
+        """False if the worker died on an earlier call. Raises the error if it died on this one."""
         with self._receiving:
-            while call.reply is None and self._pending and not self._failed:
+            while call.outputs is None and self._pending and not self._failed:
                 self._receive(self._pending[0])
         if call.error:
             raise call.error
-        return call.reply
+        return call.outputs is not None
 
     def replies_within(self, seconds: float) -> bool:
         if not self._receiving.acquire(blocking=False):
@@ -120,8 +126,8 @@ class WorkerProcess:
 
     def _receive(self, oldest: Call) -> None:
         try:
-            seconds = self._read_reply(self._timeout)
-            oldest.reply = Reply([output[: oldest.count].copy() for output in oldest.slot.outputs], seconds)
+            oldest.seconds = self._read_reply(self._timeout)
+            oldest.outputs = [output[: oldest.count].copy() for output in oldest.slot.outputs]
             self._pending.popleft()
         except KanfifError as error:
             oldest.error = error
@@ -142,6 +148,7 @@ class WorkerProcess:
             if kind == READY:
                 self.runtime = text
                 return seconds
+            self.was_wrong = kind == WrongAnswers.__name__
         self._await_exit()
         self._kill()
         if reply:

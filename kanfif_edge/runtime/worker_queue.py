@@ -1,4 +1,4 @@
-"""A device in a worker process, which is replaced when it hangs or crashes."""
+"""A device in a worker process, which is replaced when it hangs, crashes or misses a known answer."""
 
 from __future__ import annotations
 
@@ -6,19 +6,17 @@ import logging
 import os
 import tempfile
 import threading
-from functools import partial
-from typing import Callable, Sequence
+from typing import Sequence
 
 import numpy as np
 
 from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.errors import DeviceError
-from kanfif_edge.runtime.device_queue import DeviceQueue, Reply
-from kanfif_edge.runtime.devices import device_batch
-from kanfif_edge.runtime.known_answers import check_known_answers
+from kanfif_edge.runtime.devices import Device
+from kanfif_edge.runtime.known_answers import WrongAnswers
 from kanfif_edge.runtime.options import LoadOptions
-from kanfif_edge.runtime.runner import CLOSED, run_in_batches
-from kanfif_edge.runtime.slots import Slot, map_slots, slot_bytes
+from kanfif_edge.runtime.queue import DeviceQueue, Slot, map_slots, slot_bytes
+from kanfif_edge.runtime.runner import CLOSED
 from kanfif_edge.runtime.worker import Orders
 from kanfif_edge.runtime.worker_process import Call, WorkerProcess
 
@@ -26,25 +24,21 @@ log = logging.getLogger(__name__)
 
 _RAM_FOLDER = "/dev/shm"
 _MOST_SHARED_BYTES = 32 << 20  # half of what Docker gives that folder
+_NO_SLOT = Slot(0, [], [])
 
 
 class WorkerQueue(DeviceQueue):
-    def __init__(self, bundle: Bundle, device: str, options: LoadOptions) -> None:
-        batch = device_batch(bundle.manifest, device)
-        size = slot_bytes(bundle.task, batch)
+    in_process = False
+
+    def __init__(self, bundle: Bundle, ways: Sequence[Device], options: LoadOptions) -> None:
+        """`ways` are one device with each library to try."""
+        device, size = ways[0], slot_bytes(bundle.task, ways[0].batch)
         depth = max(2, min(options.depth, _MOST_SHARED_BYTES // size))
-        count = depth + bool(options.restart)
-        self._bundle, self._options, self._owner = bundle, options, os.getpid()
-        self._memory = _shared_file(count * size)
-        slots = map_slots(bundle.task, batch, count, self._memory)
-        # A replacement is checked in a slot of its own, since the others may hold calls that wait for it.
-        self._spare = slots[-1]
-        super().__init__(device, batch, slots[:depth])
-        self.run = partial(run_in_batches, lambda feeds: self.call(feeds).outputs, batch)
-        place = str(bundle.path.resolve())
-        self._orders = Orders(
-            place, bundle.model_hash, device, int(options.threads), options.runtime, count, self._memory
-        )
+        self._memory = _shared_file(depth * size)
+        super().__init__(device, map_slots(bundle.task, device.batch, depth, self._memory))
+        place, threads = str(bundle.path.resolve()), int(options.threads)
+        self._orders = Orders(place, bundle.model_hash, device, threads, options.verify, depth, self._memory)
+        self._ways, self._options, self._owner = list(ways), options, os.getpid()
         self._replacing, self._closed = threading.Lock(), False
         try:
             self._worker = self._new_worker()
@@ -52,12 +46,39 @@ class WorkerQueue(DeviceQueue):
             os.close(self._memory)
             raise
 
-    def start(self, slot: Slot, count: int) -> Callable[[], Reply]:
-        worker = self._live_worker()
-        return partial(self._wait, worker, worker.send(slot, count))
+    def send(self, feeds: Sequence[np.ndarray], slot: Slot | None = None) -> Call:
+        self._require_owner()
+        is_filled, slot = slot is not None, slot or self.free.get()
+        try:
+            if not is_filled:
+                slot.fill(feeds)
+            return self._live_worker().send(slot, len(feeds[0]))
+        except BaseException:
+            self.free.put(slot)
+            raise
 
-    def replies_within(self, seconds: float) -> bool:
-        return self._worker.replies_within(seconds)
+    def receive(self, call: Call) -> list[np.ndarray]:
+        try:
+            while not call.worker.wait(call):
+                call = self._live_worker().send(call.slot, call.count)
+        finally:
+            self.free.put(call.slot)
+        assert call.outputs is not None
+        self.last_seconds = call.seconds
+        return call.outputs
+
+    def replies_within(self, call: Call, seconds: float) -> bool:
+        return call.worker.replies_within(seconds)
+
+    def session(self) -> WorkerProcess:
+        return self._live_worker()
+
+    def confirm(self, session: WorkerProcess) -> None:
+        if not session.wait(session.send(_NO_SLOT, 0)):
+            raise self._stopped(session, "Its last answers could not be checked.")
+
+    def resume_after_fork(self) -> None:
+        self._require_owner()
 
     def close(self) -> None:
         if os.getpid() != self._owner:
@@ -67,40 +88,46 @@ class WorkerQueue(DeviceQueue):
             self._worker.stop()
             os.close(self._memory)
 
-    def _wait(self, worker: WorkerProcess, call: Call) -> Reply:
-        return worker.wait(call) or self.start(call.slot, call.count)()
+    def _stopped(self, worker: WorkerProcess, remark: str) -> DeviceError:
+        """Every caller must learn of wrong answers, not only the one whose call found them."""
+        if worker.was_wrong:
+            return WrongAnswers(f"The {self.device.name} worker has stopped on a wrong answer. {remark}")
+        return DeviceError(f"The {self.device.name} worker has stopped. {remark}")
 
-    def _live_worker(self) -> WorkerProcess:
+    def _require_owner(self) -> None:
         if os.getpid() != self._owner:
             raise DeviceError("A model in a worker cannot be used after a fork. Load it in each process.")
+
+    def _live_worker(self) -> WorkerProcess:
         with self._replacing:
             if self._closed:
                 raise DeviceError(CLOSED)
             if not self._worker.alive:
                 if not self._options.restart:
-                    raise DeviceError(f"The {self.device} worker has stopped. Load the model again.")
-                log.warning("Starting a new %s worker.", self.device)
+                    raise self._stopped(self._worker, "Load the model again.")
+                log.warning("Starting a new %s worker.", self.device.name)
                 self._worker.stop()
                 self._worker = self._new_worker()
             return self._worker
 
     def _new_worker(self) -> WorkerProcess:
-        worker = WorkerProcess(self._orders, self._options.timeout)
-
-        def infer(feeds: Sequence[np.ndarray]) -> list[np.ndarray]:
-            self._spare.fill(feeds)
-            reply = worker.wait(worker.send(self._spare, len(feeds[0])))
-            assert reply  # no other call can have come before it
-            return reply.outputs
-
-        try:
-            if self._options.verify:
-                check_known_answers(self._bundle, self.device, partial(run_in_batches, infer, self.batch))
-        except BaseException:
-            worker.stop()
-            raise
-        self.worker_pid, self.runtime = worker.pid, worker.runtime
-        return worker
+        """Tries each library in a process of its own, since ACL starts only once in each."""
+        failures: dict[str | None, DeviceError] = {}
+        for way in self._ways:
+            try:
+                worker = WorkerProcess(self._orders._replace(device=way), self._options.timeout)
+            except DeviceError as error:
+                if len(self._ways) == 1:
+                    raise
+                failures[way.runtime] = error
+                continue
+            for runtime, failure in failures.items():
+                log.warning("Using %s, because %s failed. %s", way.runtime, runtime, failure)
+            self._ways = [way, *(other for other in self._ways if other != way)]
+            self.worker_pid, self.runtime = worker.pid, worker.runtime
+            return worker
+        kind = WrongAnswers if WrongAnswers in map(type, failures.values()) else DeviceError
+        raise kind(" ".join(f"With {runtime}: {failure}" for runtime, failure in failures.items()))
 
 
 def _shared_file(size: int) -> int:

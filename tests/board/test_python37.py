@@ -14,7 +14,7 @@ import pytest
 
 import kanfif_edge
 from kanfif_edge.cli import COMMANDS
-from tests.daemons import Daemon
+from tests.daemons import Daemon, assert_floods_are_dropped
 from tests.standins.atc import Toolkit
 from tests.standins.board import Board
 from tests.support import ROOT, run_cli, write_storm
@@ -166,6 +166,7 @@ def test_the_daemon_serves_from_the_npu(on_board, python, cyclone_bundle, expect
             f"{daemon.url}/metrics"
         ) as reply:
             assert b"# TYPE" in reply.read()
+        assert_floods_are_dropped(daemon.port)  # under the oldest aiohttp that is allowed
         assert daemon.stop() == 0, daemon.log
     finally:
         daemon.kill()

@@ -5,11 +5,13 @@ import signal
 import numpy as np
 import pytest
 
+import kanfif_edge
 from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.daemon.journal import Journal
 from tests.daemons import assert_same
 from tests.faults import flip_bit, launcher_with
 from tests.standins.board import Board
+from tests.support import TRACK, pictures
 
 NO_CHECKS = {"healing.probe_seconds": 1000, "healing.check_seconds": 1000}
 FP16_TOLERANCE = 0.5
@@ -139,13 +141,13 @@ def test_flipped_bits_in_the_files_are_repaired_and_mark_only_unchecked_results(
 
 CRASH_ON_MARKED_SAMPLES = """
 import os, signal
-from kanfif_edge.runtime.model import Model
-predict = Model.predict
-def fragile(self, **inputs):
-    if inputs["track"][0, -1, 2] == 12:
-        os.kill(self.queue.worker_pid, signal.SIGKILL)
-    return predict(self, **inputs)
-Model.predict = fragile
+from kanfif_edge.runtime.worker_queue import WorkerQueue
+send = WorkerQueue.send
+def fragile(self, feeds, slot=None):
+    if (feeds[0][:, -1, 2] * 400).round().tolist().count(12):
+        os.kill(self.worker_pid, signal.SIGKILL)
+    return send(self, feeds, slot)
+WorkerQueue.send = fragile
 """
 
 
@@ -156,3 +158,28 @@ def test_a_file_that_kills_every_worker_is_quarantined_alone(start_daemon, storm
     others = {key: values for key, values in storm_results.items() if key[1] != "2021-04-16T12:00:00Z"}
     assert_same(daemon.wait_for_results(9), others)
     assert "Every worker" in daemon.quarantined()[storm[4].name]
+
+
+def test_a_group_of_files_shares_calls_and_each_result_has_the_models_flags(
+    start_daemon, board, cyclone_checkpoint, storm, storm_results, tmp_path
+):
+    bundle = kanfif_edge.convert(cyclone_checkpoint, tmp_path / "bundle", batch=8).path
+    shutil.copytree(storm[0].parent, tmp_path / "state" / "inbox")
+    # The known answers take one call, the ten windows two calls twice over, and the probes one each.
+    board.set(fault="crash", after=1 + 4 + 2)
+    daemon = start_daemon(
+        board.build(bundle), tmp_path / "state", device="npu", env=board.env, config=NO_CHECKS
+    )
+    results = daemon.wait_for_results(10)
+    assert_same(results, storm_results, FP16_TOLERANCE)
+    assert "crash" not in board.events()
+    assert all("synthetic_model" in result.flags for result in results)
+
+
+def test_http_gives_only_a_few_wrong_answers_before_auto_leaves_the_npu(start_on_npu, board):
+    daemon, sample = start_on_npu("auto", **NO_CHECKS), {"track": TRACK, "image": pictures()}
+    (right,) = daemon.ask(**sample)["wind_kt"]
+    board.set(fault="wrong")
+    wrong = [abs(daemon.ask(**sample)["wind_kt"][0] - right) > FP16_TOLERANCE for _ in range(30)]
+    assert 0 < sum(wrong) <= 16
+    assert (any(wrong[16:]), daemon.metric("failed_checks_total")) == (False, 1)

@@ -7,7 +7,9 @@ from tests.faults import kill_repeatedly, launcher_with
 
 
 def test_sigkill_at_random_moments_loses_and_doubles_nothing(cyclone_bundle, tmp_path):
-    assert kill_repeatedly(cyclone_bundle, tmp_path, kills=5)[0] == 50
+    results, interrupted = kill_repeatedly(cyclone_bundle, tmp_path, kills=5)
+    assert results == 50
+    assert interrupted > 0
 
 
 def test_a_kill_between_the_commit_and_each_move_loses_nothing(start_daemon, storm, storm_results, tmp_path):

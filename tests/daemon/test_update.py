@@ -5,17 +5,16 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
 from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.daemon.config import Config
-from kanfif_edge.daemon.updates import update
+from kanfif_edge.daemon.models.updates import update
 from kanfif_edge.errors import BundleError, CheckError
 from tests.faults import die_at_step, flip_bit, launcher_with, shifted_bundle
-from tests.support import run_cli
+from tests.support import TRACK, pictures, run_cli
 
-SAMPLE = {"track": [[[15, 130, 9, 1, 980]] * 3], "image": np.full((1, 8, 156, 156), 0.5)}
+SAMPLE = {"track": TRACK, "image": pictures()}
 ON_CPU = Config(device="cpu")
 
 

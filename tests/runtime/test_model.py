@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose
 
 import kanfif_edge
 from kanfif_edge import BundleError, DeviceError, InputError
+from kanfif_edge.bundle.folder import Bundle
+from kanfif_edge.bundle.fp16_range import Bounds
 
 CLOSE = {"atol": 1e-3, "rtol": 0}
 
@@ -77,6 +79,26 @@ def test_threads_share_a_model_without_mixing_answers(model, known, samples):
         assert_allclose(list(pool.map(work, range(160))), np.tile(known.outputs["wind_kt"], 20), **CLOSE)
 
 
+def flags_by_every_route(model, inputs):
+    one = {name: array[:1] for name, array in inputs.items()}
+    results = [model.predict(**one), model.predict(**inputs), model.submit(**inputs).result()]
+    results += model.map([one, lambda: inputs])
+    return [flags for result in results for flags in result.flags]
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+def test_the_models_own_flags_come_by_every_route(cyclone_bundle, known, device):
+    bundle = Bundle(cyclone_bundle)
+    narrow = {"seq_input": Bounds(low=[0], high=[0])}
+    for synthetic in (True, False):
+        changes = {"synthetic": synthetic, "fp16_range": narrow if synthetic else {}}
+        bundle.manifest = bundle.manifest.model_copy(update=changes)
+        with kanfif_edge.load(bundle, device) as model:
+            for flags in flags_by_every_route(model, many(model, known)[0]):
+                assert flags.count("synthetic_model") == synthetic
+                assert flags.count("outside_fp16_range") == (synthetic and device == "sim")
+
+
 def test_predict_starts_no_thread(cyclone_bundle, known):
     before = set(threading.enumerate())
     with kanfif_edge.load(cyclone_bundle, "cpu") as model:
@@ -110,7 +132,16 @@ def test_auto_says_what_it_took(cyclone_bundle, caplog, monkeypatch):
 
 @pytest.mark.parametrize(
     "options",
-    [{"device": "tpu"}, {"threads": 0}, {"threads": 1.5}, {"timeout": 0}, {"timeout": np.nan}],
+    [
+        {"device": "tpu"},
+        {"device": "cpu:1"},
+        {"device": "npu:"},
+        {"form": "none"},
+        {"threads": 0},
+        {"threads": 1.5},
+        {"timeout": 0},
+        {"timeout": np.nan},
+    ],
     ids=str,
 )
 def test_bad_options_are_named(cyclone_bundle, options):

@@ -1,6 +1,7 @@
 """The pipeline, over a back end that doubles its input and can be held still."""
 
 import itertools
+import multiprocessing
 import threading
 from concurrent.futures import ThreadPoolExecutor, TimeoutError
 from functools import partial
@@ -12,7 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kanfif_edge import DeviceError, InputError, Model
-from kanfif_edge.runtime.device_queue import LocalQueue
+from kanfif_edge.runtime.devices import DEVICES
+from kanfif_edge.runtime.queue import LocalQueue
 from kanfif_edge.runtime.runner import Runner
 from kanfif_edge.tasks.tensor.task import TensorTask
 
@@ -44,7 +46,10 @@ class Doubler(Runner):
 
 
 def open_model(runner, threads=1):
-    return Model(SimpleNamespace(task=TASK), LocalQueue(runner, TASK, DEPTH), threads)
+    bundle = SimpleNamespace(task=TASK, model_hash="", manifest=SimpleNamespace(synthetic=False))
+    return Model(
+        bundle, LocalQueue(runner, DEVICES["cpu"]._replace(batch=runner.batch), TASK, DEPTH), threads
+    )
 
 
 def entry(value, rows=1):
@@ -173,3 +178,52 @@ def test_errors_come_in_their_turn_after_the_results_before_them():
             assert doubled(next(results), 1)
             with pytest.raises(error, match=words):
                 next(results)
+
+
+def test_a_callback_may_use_the_model_while_its_queue_is_full():
+    runner, answers, finished = Doubler(1), [], threading.Event()
+
+    def ask_again(_):
+        futures = [model.submit(**entry(index)) for index in range(2 * DEPTH)]
+        answers.extend([model.predict(**entry(0, 3)), *(future.result(PATIENCE) for future in futures)])
+        model.close()
+        finished.set()
+
+    model = open_model(runner)
+    runner.gate.clear()
+    first, *_ = [model.submit(**entry(index)) for index in range(DEPTH)]
+    first.add_done_callback(ask_again)
+    runner.gate.set()
+    assert finished.wait(PATIENCE)
+    assert doubled(answers[0], 0, 3)
+    assert [doubled(each, index) for index, each in enumerate(answers[1:])] == [True] * 2 * DEPTH
+
+
+def test_closing_waits_for_callbacks_and_outlasts_one_that_fails():
+    runner, seen = Doubler(1), []
+    with open_model(runner) as model:
+        runner.gate.clear()
+        future = model.submit(**entry(1))
+        future.add_done_callback(lambda _: 1 / 0)
+        future.add_done_callback(seen.append)
+        runner.gate.set()
+    assert seen == [future]
+
+
+def _use_every_route(model):
+    assert doubled(model.submit(**entry(1)).result(PATIENCE), 1)
+    assert doubled(model.predict(**entry(2, 9)), 2, 9)
+    assert all(doubled(each, 3) for each in model.map([partial(entry, 3)] * 9))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_can_use_a_model_whose_threads_and_slots_are_the_parents():
+    with open_model(Doubler(1), threads=2) as model:
+        _use_every_route(model)
+        for _ in range(DEPTH):
+            model.queue.free.get()
+        child = multiprocessing.get_context("fork").Process(target=_use_every_route, args=(model,))
+        child.start()
+        child.join(PATIENCE)
+        child.kill()
+    assert child.exitcode == 0

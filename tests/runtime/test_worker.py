@@ -11,14 +11,18 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import kanfif_edge
 from kanfif_edge import BundleError, DeviceError
 from kanfif_edge.runtime import worker_process
-from kanfif_edge.runtime.known_answers import WrongAnswers
+from kanfif_edge.runtime.confirmation import confirmed_outcomes
+from kanfif_edge.runtime.known_answers import MOST_UNCHECKED_CALLS, WrongAnswers
+from tests.commands import invoke
 from tests.daemons import is_running, wait_for
 from tests.standins.board import Board
+from tests.support import write_storm
 
 KNOWN_CALLS = 8  # the calls that a session's known answers take
 eventually = partial(wait_for, seconds=60)
@@ -36,14 +40,22 @@ def bundle(board, cyclone_bundle):
 
 @pytest.fixture
 def is_right(known):
-    return lambda result, index: abs(result["wind_kt"][0] - known.outputs["wind_kt"][index]) < 0.5
+    """Whether a result is within FP16's tolerance of its own sample's, and nearest to that one."""
+
+    def check(result, index):
+        errors = np.max([np.abs(result[name][0] - values) for name, values in known.outputs.items()], axis=0)
+        return errors.argmin() == index and errors[index] < 0.5
+
+    return check
 
 
 def test_auto_takes_the_npu_and_releases_it_in_order(board, bundle, samples, is_right):
     with kanfif_edge.load(bundle) as model:
         assert (model.device, model.queue.runtime) == ("npu", "ais_bench")
         assert all(is_right(result, index) for index, result in enumerate(model.map(samples)))
-        assert is_right(model.submit_and_linger(samples[3], 60).result(0), 3)
+        call = model.queue.send(model.encoder.encode(samples[3])[0])
+        assert model.queue.replies_within(call, 60)
+        assert is_right(model.task.decode(model.queue.receive(call), [()]), 3)
     assert board.events() == ["init", "load", "unload", "finalize"]
     assert not is_running(model.queue.worker_pid)
 
@@ -58,7 +70,7 @@ def test_wrong_known_answers_refuse_the_npu_and_turn_auto_to_the_cpu(board, bund
 
 
 @pytest.mark.parametrize(
-    ("fault", "words"), [("crash", "SIGSEGV"), ("error", "507011"), ("hang", "timed out")]
+    ("fault", "words"), [("crash", "SIGSEGV"), ("error", "the chip failed"), ("hang", "timed out")]
 )
 def test_a_fault_costs_only_its_own_sample(board, bundle, samples, is_right, fault, words):
     board.set(fault=fault, once=True, after=KNOWN_CALLS + 2)
@@ -93,6 +105,58 @@ def test_a_new_worker_is_verified_before_it_answers(board, bundle, samples, is_r
         assert is_right(model.predict(**samples[0]), 0)
 
 
+def test_a_chip_that_goes_wrong_gives_only_a_few_wrong_answers(board, bundle, samples, is_right):
+    with kanfif_edge.load(bundle, "npu") as model:
+        board.set(fault="wrong")
+        for _ in range(MOST_UNCHECKED_CALLS):
+            assert not is_right(model.predict(**samples[0]), 0)
+        with pytest.raises(WrongAnswers, match="16 calls before"):
+            model.predict(**samples[0])
+
+
+@pytest.mark.parametrize("fault", ["wrong", "crash"])
+def test_commands_compute_again_what_a_failed_worker_did_not_confirm(board, bundle, samples, is_right, fault):
+    """The chip is wrong from the start, and is found out by a known answer, or crashes before one."""
+    reads = []
+
+    def read(index):
+        reads.append(index)
+        if len(reads) == 7:
+            eventually(lambda: board.events().count("wrong") == 6)
+            board.set(fault=fault, once=fault == "crash")
+        return samples[index]
+
+    def session():
+        board.set(fault=None if reads else "wrong")
+        return live_worker()
+
+    with kanfif_edge.load(bundle, "npu") as model:
+        live_worker, model.queue.session = model.queue.session, session
+        outcomes = list(confirmed_outcomes(model, [partial(read, index) for index in range(8)]))
+    failed = [index for index, outcome in enumerate(outcomes) if isinstance(outcome, DeviceError)]
+    assert (len(outcomes), failed) == (8, [6] if fault == "crash" else [])
+    assert all(is_right(outcome, index) for index, outcome in enumerate(outcomes) if index not in failed)
+
+
+def test_predict_publishes_no_row_of_a_chip_that_goes_wrong_on_the_way(board, bundle, tmp_path):
+    write_storm(tmp_path / "data", count=21)
+    board.set(fault="wrong", after=KNOWN_CALLS + 2)
+    result = invoke("predict", bundle, tmp_path / "data", "--device", "npu")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "misses a known answer" in result.stderr
+
+
+def test_each_library_is_tried_in_turn_on_the_chip_that_was_named(
+    cyclone_bundle, tmp_path, monkeypatch, samples, is_right, caplog
+):
+    board = Board(tmp_path / "board", ["pyacl", "ais_bench"], devices=2, fault="wrong", only="acl")
+    with kanfif_edge.load(board.install(monkeypatch).build(cyclone_bundle), "NPU:1") as model:
+        assert (model.device, model.queue.runtime) == ("npu:1", "ais_bench")
+        assert is_right(model.predict(**samples[2]), 2)
+    assert set(board.devices_opened()) == {1}
+    assert "because acl failed" in caplog.text
+
+
 def test_restarts_can_be_left_to_the_caller(board, bundle, samples):
     with kanfif_edge.load(bundle, "npu", restart=False) as model:
         board.set(fault="crash", once=True)
@@ -106,7 +170,7 @@ def test_closing_without_waiting_kills_a_hung_worker(board, bundle, samples, mon
     monkeypatch.setattr(worker_process, "_STOP_SECONDS", 0.5)
     model = kanfif_edge.load(bundle, "npu", timeout=600)
     board.set(fault="hang")
-    futures = [model.submit_and_linger(sample, 0.01) for sample in samples[:2]]
+    futures = [model.submit(**sample) for sample in samples[:2]]
     eventually(lambda: "hang" in board.events())
     model.close(wait=False)
     assert [type(future.exception(0)) for future in futures] == [DeviceError, DeviceError]

@@ -46,7 +46,8 @@ def receive(files: Sequence[Path], apid: int) -> Reception:
         )
     kinds = {record.kind for record in records.values()}
     if len(kinds) > 1:
-        raise InputError("The packets mix cyclone and tornado results. Decode each daemon's files apart.")
+        tasks = " and ".join(kind.task for kind in sorted(kinds))
+        raise InputError(f"The packets mix {tasks} results. Decode each daemon's files apart.")
     latest = {record.result.key: record.result for _, record in sorted(records.items())}
     spans = _merged(sorted((record.previous + 1, sequence) for sequence, record in records.items()))
     return Reception(next(iter(kinds), None), [latest[key] for key in sorted(latest)], spans, unusable)

@@ -7,9 +7,9 @@ import struct
 from binascii import crc_hqx
 from typing import Iterator
 
-from kanfif_edge.errors import InputError
+from kanfif_edge.files.settings import Format
 
-FORMAT_VERSION = 1
+FORMAT = Format()
 MAX_PACKET_BYTES = 64
 
 _PRIMARY = struct.Struct(">HHH")  # telemetry APID; segment flags and count; length
@@ -32,7 +32,7 @@ class PacketWriter:
     def pack(self, sequence: int, record: bytes) -> bytes:
         packets = b""
         for start in range(0, len(record), _ROOM):
-            field = _OURS.pack(FORMAT_VERSION, sequence) + record[start : start + _ROOM]
+            field = _OURS.pack(FORMAT.version, sequence) + record[start : start + _ROOM]
             control = _FIRST * (start == 0) | _LAST * (start + _ROOM >= len(record)) | self._count % _COUNTS
             packet = _PRIMARY.pack(self._apid, control, len(field) + _CRC_BYTES - 1) + field
             packets += packet + _crc(packet).to_bytes(_CRC_BYTES, "big")
@@ -45,11 +45,7 @@ def read_records(stream: bytes, apid: int) -> Iterator[tuple[int, bytes, int]]:
     awaited, record, carried = None, bytearray(), 0
     for packet in _sound_packets(stream, apid):
         control, version = _PRIMARY.unpack_from(packet)[1], packet[_PRIMARY.size]
-        if version > FORMAT_VERSION:
-            raise InputError(
-                f"The packets have format version {version}; this release reads {FORMAT_VERSION}. "
-                "Upgrade kanfif-edge."
-            )
+        FORMAT.check(version, "A packet")
         sequence, count = _OURS.unpack_from(packet, _PRIMARY.size)[1], control % _COUNTS
         if control & _FIRST:
             record, carried = bytearray(), 0

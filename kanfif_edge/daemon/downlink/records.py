@@ -5,14 +5,19 @@ from __future__ import annotations
 import io
 import struct
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import NamedTuple, Tuple
 
 from kanfif_edge.daemon.journal import Result, Signature
 from kanfif_edge.errors import InputError
+from kanfif_edge.families import having, part_of
 from kanfif_edge.tasks.times import format_time, parse_time
 
 
 class Kind(NamedTuple):
+    """What a family's records hold. Each family that can go down names one in families.py."""
+
+    code: int  # on the air, so never changed or reused
     task: str
     key_columns: Tuple[str, ...]  # names, then the time
     outputs: Tuple[str, ...]
@@ -30,11 +35,7 @@ class Record(NamedTuple):
     result: Result
 
 
-# A place in these two lists is a code on the air: only append, and raise the packets' format version.
-KINDS = (
-    Kind("cyclone", ("storm", "time"), ("wind_kt", "rmw_nmi"), has_position=True),
-    Kind("tornado", ("file", "site", "time"), ("probability", "alert"), has_position=False),
-)
+# A place in _WORDS is a code on the air: only append, and raise the packets' format version.
 _RANGED = ("lat", "lon", "t", "pre_category", "pressure", "image", "wind", "rmw")
 _WORDS = ("npu", "cpu", "sim", "cuda", "suspect", *(f"{name}_out_of_range" for name in _RANGED))
 
@@ -47,10 +48,16 @@ _SEPARATOR = b"\xff"  # never occurs in UTF-8
 
 
 def kind_of(task: str) -> Kind:
-    for kind in KINDS:
-        if kind.task == task:
-            return kind
-    raise InputError(f"Packets carry cyclone and tornado results, not {task} ones. Use csv or jsonl.")
+    if task not in having("packet"):
+        raise InputError(
+            f"Packets carry {' and '.join(having('packet'))} results, not {task} ones. Use csv or jsonl."
+        )
+    return part_of(task, "packet")
+
+
+@lru_cache(maxsize=None)
+def _kinds_by_code() -> dict[int, Kind]:
+    return {kind.code: kind for kind in map(kind_of, having("packet"))}
 
 
 def time_of(result: Result) -> datetime:
@@ -58,7 +65,7 @@ def time_of(result: Result) -> datetime:
 
 
 def hundredths(result: Result) -> tuple[int, int]:
-    """A storm's latitude, and its longitude in -180..180, in hundredths of a degree."""
+    """A result's latitude, and its longitude in -180..180, in hundredths of a degree."""
     return round(result.context["lat"] * 100), 18000 - (18000 - round(result.context["lon"] * 100)) % 36000
 
 
@@ -68,7 +75,7 @@ def encode_record(record: Record) -> bytes:
     return b"".join(
         [
             _FIXED.pack(
-                KINDS.index(kind),
+                kind.code,
                 previous,
                 seconds.to_bytes(5, "big", signed=True),
                 bytes.fromhex(result.model_hash[:8]),
@@ -87,12 +94,12 @@ def decode_record(sequence: int, content: bytes) -> Record | None:
     stream = io.BytesIO(content)
     try:
         code, previous, seconds, model, *values = _FIXED.unpack(stream.read(_FIXED.size))
-        kind = KINDS[code]
+        kind = _kinds_by_code()[code]
         time = _EPOCH + _SECOND * int.from_bytes(seconds, "big", signed=True)
         position = _POSITION.unpack(stream.read(_POSITION.size)) if kind.has_position else ()
         device, *flags = (_decode_word(stream) for _ in range(1 + stream.read(1)[0]))
         names = [name.decode(errors="surrogatepass") for name in stream.read().split(_SEPARATOR)]
-    except (struct.error, IndexError, OverflowError, UnicodeError):
+    except (struct.error, LookupError, OverflowError, UnicodeError):
         return None
     if len(names) != len(kind.key_columns) - 1 or previous >= sequence:
         return None

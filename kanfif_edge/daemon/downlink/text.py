@@ -6,9 +6,9 @@ import json
 import math
 from typing import Any, Iterable, Mapping, Sequence, TextIO
 
-from kanfif_edge.daemon.downlink.atcf import fixes, parse_storm_ids
 from kanfif_edge.daemon.journal import Result, Signature
 from kanfif_edge.errors import InputError
+from kanfif_edge.families import having, part_of
 from kanfif_edge.report.results_csv import ResultsCsv
 
 _PROVENANCE = ("model_hash", "device", "sequence")
@@ -24,8 +24,8 @@ def write_text(
             table.write_row(result.key, result.outputs, result.flags, provenance)
     elif form == "jsonl":
         out.writelines(json.dumps(_members(result, signature)) + "\n" for result in results)
-    elif signature.task == "cyclone":
-        out.writelines(fixes(results, parse_storm_ids(storm_ids)))
+    elif signature.task in having("atcf"):
+        out.writelines(part_of(signature.task, "atcf")(results, storm_ids))
     else:
         raise InputError(
             f"ATCF describes cyclones, and these are {signature.task} results. Use csv or jsonl."

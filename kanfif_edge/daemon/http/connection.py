@@ -16,16 +16,17 @@ _SILENT = logging.Logger("aiohttp", logging.CRITICAL)
 
 MAX_HEAD_BYTES = 1 << 16
 MAX_PIPELINED = 64
-_READ_BUFFER = 1 << 19  # aiohttp pauses a socket at twice this, which one cyclone sample stays under
+_READ_BUFFER = 1 << 19  # aiohttp pauses a socket at twice this, which a sample of 0.8 MB stays under
 
 
 class Connection(web.RequestHandler):
     """aiohttp's connection, with the limits that its release for Python 3.7 lacks."""
 
     def __init__(self, server: web.Server, everyone: set[Connection], limit: int, timeout: float) -> None:
+        self._clock = loop = asyncio.get_running_loop()
         super().__init__(
             server,
-            loop=asyncio.get_running_loop(),
+            loop=loop,
             logger=_SILENT,
             access_log=None,  # type: ignore[arg-type]
             auto_decompress=False,  # it would inflate without a limit
@@ -33,7 +34,7 @@ class Connection(web.RequestHandler):
             keepalive_timeout=2 * timeout,
         )
         self._everyone, self._limit, self._timeout = everyone, limit, timeout
-        self._deadline = self._loop.time() + timeout
+        self._deadline = self._clock.time() + timeout
         self._head_bytes = 0
         self._latest_body: Any = None
         self.request: web.BaseRequest | None = None  # the one being handled
@@ -41,7 +42,7 @@ class Connection(web.RequestHandler):
     def begin(self, request: web.BaseRequest | None) -> None:
         """Starts the client's time afresh: to send this request's body or, with None, its next request."""
         self.request = request
-        self._deadline = self._loop.time() + self._timeout
+        self._deadline = self._clock.time() + self._timeout
 
     @property
     def waits_for_client(self) -> bool:
@@ -50,7 +51,7 @@ class Connection(web.RequestHandler):
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         self._socket = transport
-        self._timer = self._loop.call_at(self._deadline, self._check_deadline)
+        self._timer = self._clock.call_at(self._deadline, self._check_deadline)
         self._everyone.add(self)
         if len(self._everyone) > self._limit:
             # Dropping the stalest, not the newest, keeps idle clients from locking out a health check.
@@ -66,6 +67,7 @@ class Connection(web.RequestHandler):
         self._socket.abort()
 
     def data_received(self, data: bytes) -> None:
+        # aiohttp has no public view of its parsed requests, so pyproject.toml bounds its version.
         in_head = self._latest_body is None or self._latest_body.is_eof()
         queued = len(self._messages)
         super().data_received(data)
@@ -96,7 +98,7 @@ class Connection(web.RequestHandler):
         return response
 
     def _check_deadline(self) -> None:
-        now = self._loop.time()
+        now = self._clock.time()
         if now >= self._deadline:
             if self.request is None:
                 self.drop()
@@ -105,4 +107,4 @@ class Connection(web.RequestHandler):
                 late = f"The body took over {self._timeout:g} s. Send it faster, or raise client_seconds."
                 self.request.content.set_exception(Refusal(408, late))
             self._deadline = now + self._timeout
-        self._timer = self._loop.call_at(self._deadline, self._check_deadline)
+        self._timer = self._clock.call_at(self._deadline, self._check_deadline)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from datetime import timezone
 from types import SimpleNamespace
 from typing import Any, Iterator
 
@@ -11,12 +10,10 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 
 from kanfif_edge import __version__
-from kanfif_edge.daemon.downlink.records import time_of
-from kanfif_edge.daemon.http.storms import recent_storms
 from kanfif_edge.daemon.journal import JournalError
 from kanfif_edge.daemon.service import Service
 from kanfif_edge.daemon.status import COUNTERS, Status
-from kanfif_edge.report.text import printable
+from kanfif_edge.families import having, part_of
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -29,7 +26,7 @@ _GAUGES = {
     "uptime_seconds": "Time since the daemon started",
     "seconds_since_check": "Time since the last good full check",
     "inbox_backlog": "Files in the inbox",
-    "waiting_observations": "Observations that wait for a gap in their storm to be filled",
+    "waiting_observations": "Observations that wait for a gap in their series to be filled",
     "unacknowledged_results": "Results that the ground has not acknowledged",
     "used_bytes": "Size of the state folder",
     "quota_bytes": "Quota of the state folder",
@@ -62,9 +59,10 @@ class Metrics:
     def render(self, status: Status) -> bytes:
         """Reads the journal, so it blocks."""
         families = [*self._registry.collect(), *self._health(status)]
-        if self._service.journal.signature.task == "cyclone":
+        journal = self._service.journal
+        if journal.signature.task in having("metrics"):
             with suppress(JournalError):  # the health figures matter most when the disk is failing
-                families += self._storms()
+                families += part_of(journal.signature.task, "metrics")(journal)
         scrape: Any = SimpleNamespace(collect=lambda: families)
         return generate_latest(scrape)
 
@@ -78,16 +76,3 @@ class Metrics:
                 yield GaugeMetricFamily(f"kanfif_{name}", meaning, getattr(status, name))
         for name, meaning in COUNTERS.items():
             yield CounterMetricFamily(f"kanfif_{name}", meaning, status.counters.get(name, 0))
-
-    def _storms(self) -> list[Metric]:
-        wind = GaugeMetricFamily("kanfif_storm_wind_kt", "A storm's latest wind", labels=["storm"])
-        rmw = GaugeMetricFamily("kanfif_storm_rmw_nmi", "A storm's latest RMW", labels=["storm"])
-        seen = GaugeMetricFamily("kanfif_storm_time_seconds", "The Unix time of those", labels=["storm"])
-        latest = {
-            printable(storm): results[-1] for storm, results in recent_storms(self._service.journal).items()
-        }
-        for storm, result in latest.items():
-            wind.add_metric([storm], result.outputs["wind_kt"])
-            rmw.add_metric([storm], result.outputs["rmw_nmi"])
-            seen.add_metric([storm], time_of(result).replace(tzinfo=timezone.utc).timestamp())
-        return [wind, rmw, seen]

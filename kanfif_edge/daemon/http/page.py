@@ -5,17 +5,15 @@ from __future__ import annotations
 import html
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, Iterable, Mapping, Sequence
+from typing import Any, Iterable, Mapping
 
 import numpy as np
 
 from kanfif_edge import __version__
 from kanfif_edge.daemon.config import MB
-from kanfif_edge.daemon.downlink.records import time_of
-from kanfif_edge.daemon.http import chart
-from kanfif_edge.daemon.http.storms import MAX_RESULTS, MAX_STORMS, recent_storms
-from kanfif_edge.daemon.journal import Journal, JournalError, Result
+from kanfif_edge.daemon.journal import Journal, JournalError
 from kanfif_edge.daemon.status import COUNTERS, Status
+from kanfif_edge.families import part_of
 from kanfif_edge.report.text import printable
 
 HEADERS = {
@@ -30,9 +28,9 @@ _TABLE_ROWS = 50
 def render(status: Status, journal: Journal) -> bytes:
     """Reads the journal, so it blocks."""
     try:
-        results = _storms(journal) if journal.signature.task == "cyclone" else _table(journal)
+        results = part_of(journal.signature.task, "page")(journal)
     except JournalError as error:
-        results = f'<p class="bad">{_text(error)}</p>'
+        results = f'<p class="bad">{escaped(error)}</p>'
     totals = {meaning: f"{status.counters.get(name, 0):,}" for name, meaning in COUNTERS.items()}
     return (
         '<!doctype html><html lang="en"><head><meta charset="utf-8"><title>kanfif-edge status</title>'
@@ -43,12 +41,12 @@ def render(status: Status, journal: Journal) -> bytes:
     ).encode()
 
 
-def _text(value: object) -> str:
+def escaped(value: object) -> str:
     return html.escape(printable(value))
 
 
 def _facts(facts: Mapping[str, str]) -> str:
-    items = (f"<div><dt>{_text(name)}</dt><dd>{_text(value)}</dd></div>" for name, value in facts.items())
+    items = (f"<div><dt>{escaped(name)}</dt><dd>{escaped(value)}</dd></div>" for name, value in facts.items())
     return f"<dl>{''.join(items)}</dl>"
 
 
@@ -70,40 +68,19 @@ def _health(status: Status) -> str:
         facts["Chip temperature"] = f"{status.temperature_celsius:.0f} °C"
     if status.power_watts is not None:
         facts["Chip power"] = f"{status.power_watts:.1f} W"
-    problems = "".join(f'<p class="{tone}">{_text(problem)}</p>' for problem in status.problems)
+    problems = "".join(f'<p class="{tone}">{escaped(problem)}</p>' for problem in status.problems)
     return f'<h1>kanfif-edge is <span class="{tone}">{verdict}</span></h1>{problems}{_facts(facts)}'
 
 
-def _storms(journal: Journal) -> str:
-    storms = recent_storms(journal)
-    if not storms:
-        return "<h2>Storms</h2><p>No results yet. A storm's first comes with its third observation.</p>"
-    note = (
-        f"Up to {MAX_STORMS} storms from the last {MAX_RESULTS:,} results, in UTC. "
-        "An amber ring marks a flagged result, and a red dot a suspect one."
-    )
-    return f'<h2>Storms</h2><p class="note">{note}</p>' + "".join(map(_storm, storms.values()))
-
-
-def _storm(results: Sequence[Result]) -> str:
-    last = results[-1]
-    charts = chart.draw(results, "wind_kt", "Wind, kt") + chart.draw(results, "rmw_nmi", "RMW, nmi")
-    return (
-        f"<section><h3>{_text(last.key[0])}</h3><p>Wind <b>{last.outputs['wind_kt']:.1f} kt</b>, "
-        f"RMW <b>{last.outputs['rmw_nmi']:.1f} nmi</b> at {time_of(last):%Y-%m-%d %H:%M} "
-        f'<span class="warn">{_text(", ".join(last.flags))}</span></p>'
-        f'<div class="charts">{charts}</div></section>'
-    )
-
-
-def _table(journal: Journal) -> str:
+def latest_results(journal: Journal, alarm: str | None = None) -> str:
+    """The section for a family that has none of its own. A row stands out if its output `alarm` is set."""
     signature, results = journal.signature, journal.latest(_TABLE_ROWS)
     if not results:
         return "<h2>Latest results</h2><p>No results yet. Put files in the inbox.</p>"
     rows = [f"<tr>{_cells('th', [*signature.key_columns, *signature.outputs, 'flags'])}</tr>"]
     for result in results:
         values = [_numbers(result.outputs[name]) for name in signature.outputs]
-        tone = "bad" if signature.task == "tornado" and result.outputs["alert"] else ""
+        tone = "bad" if alarm and result.outputs[alarm] else ""
         rows.append(
             f'<tr class="{tone}">{_cells("td", [*result.key, *values, ", ".join(result.flags)])}</tr>'
         )
@@ -111,7 +88,7 @@ def _table(journal: Journal) -> str:
 
 
 def _cells(tag: str, values: Iterable[str]) -> str:
-    return "".join(f"<{tag}>{_text(value)}</{tag}>" for value in values)
+    return "".join(f"<{tag}>{escaped(value)}</{tag}>" for value in values)
 
 
 def _numbers(output: Any) -> str:

@@ -19,6 +19,7 @@ from kanfif_edge.tasks.base import Arrays, Shape, Task
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 _FP32 = np.dtype("<f4")
+_DATATYPES = {"FP32": _FP32, "INT64": np.dtype("<i8"), "INT32": np.dtype("<i4")}
 _KINDS = {dict: "an object", list: "an array", str: "a string", int: "a whole number", bool: "true or false"}
 
 
@@ -30,13 +31,22 @@ class InferRequest(NamedTuple):
 
 class _Layout(NamedTuple):
     id: Optional[str]
-    inputs: List[Tuple[str, List[int], Union[int, memoryview]]]  # name, shape, and binary offset or JSON text
+    # Name, shape, type, and binary offset or JSON text.
+    inputs: List[Tuple[str, List[int], np.dtype, Union[int, memoryview]]]
     outputs: Dict[str, bool]
     binary_bytes: int
 
 
-def describe_tensors(shapes: Mapping[str, Shape]) -> list[dict[str, Any]]:
-    return [{"name": name, "datatype": "FP32", "shape": [-1, *shape]} for name, shape in shapes.items()]
+def describe_tensors(task: Task, shapes: Mapping[str, Shape]) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "datatype": _datatypes(task, name)[0], "shape": [-1, *shape]}
+        for name, shape in shapes.items()
+    ]
+
+
+def _datatypes(task: Task, name: str) -> tuple[str, ...]:
+    """Those that a tensor may have, the declared one first."""
+    return ("INT64", "INT32") if name in getattr(task, "integers", ()) else ("FP32",)
 
 
 class RequestParser:
@@ -57,12 +67,14 @@ class RequestParser:
                 f"{layout.binary_bytes:,}. Send each tensor whole, and check {HEADER_LENGTH}."
             )
         inputs = {}
-        for name, shape, place in layout.inputs:
+        for name, shape, dtype, place in layout.inputs:
             if isinstance(place, int):
-                inputs[name] = np.ndarray(shape, _FP32, binary.data, place)
+                inputs[name] = np.ndarray(shape, dtype, binary.data, place)
             else:
                 claim(reduce(mul, shape, BYTES_PER_NUMBER))
                 inputs[name] = await read_tensor(name, place, shape)
+                if dtype != _FP32:
+                    inputs[name] = _whole(name, inputs[name])
         return InferRequest(layout.id, inputs, layout.outputs)
 
     def _read_layout(self, text: bytearray) -> _Layout:
@@ -74,9 +86,10 @@ class RequestParser:
             raise InputError(f"This model takes the inputs {list(known)}, not {list(tensors)}. Give each.")
         inputs, offset = [], 0
         for name, tensor in tensors.items():
+            dtype = _dtype(tensor, _datatypes(self._task, name))
             shape = _shape(tensor, known[name], self._max_batch)
-            inputs.append((name, shape, tensor.get("data", offset)))
-            offset += _binary_bytes(tensor, shape)
+            inputs.append((name, shape, dtype, tensor.get("data", offset)))
+            offset += _binary_bytes(tensor, shape, dtype)
         layout = _Layout(_member(header, "id", str), inputs, _wanted_outputs(header, self._task), offset)
         if offset and len(text) <= MAX_HEADER_BYTES:
             self._last = bytes(text), layout
@@ -89,8 +102,9 @@ def format_answer(
     """The body, whose JSON also holds `members`, and that JSON's length if binary tensors follow it."""
     tensors, blocks = [], []
     for name, in_binary in request.outputs.items():
-        array = np.asarray(outputs[name], _FP32)
-        tensor: dict[str, Any] = {"name": name, "datatype": "FP32", "shape": array.shape}
+        datatype = "INT64" if outputs[name].dtype.kind == "i" else "FP32"
+        array = np.asarray(outputs[name], _DATATYPES[datatype])
+        tensor: dict[str, Any] = {"name": name, "datatype": datatype, "shape": array.shape}
         if in_binary:
             blocks.append(array.tobytes())
             tensor["parameters"] = {"binary_data_size": array.nbytes}
@@ -140,10 +154,24 @@ def _wanted_outputs(header: Mapping[str, Any], task: Task) -> dict[str, bool]:
     return wanted or dict.fromkeys(task.outputs, default)
 
 
+def _dtype(tensor: Mapping[str, Any], allowed: tuple[str, ...]) -> np.dtype:
+    datatype = tensor.get("datatype")
+    if datatype not in allowed:
+        raise InputError(
+            f"{tensor['name']} has datatype {datatype!r:.60}. Send it as {' or '.join(allowed)}."
+        )
+    return _DATATYPES[datatype]
+
+
+def _whole(name: str, values: np.ndarray) -> np.ndarray:
+    """JSON's numbers were read as FP32, which is also how the graph takes them."""
+    if not ((np.abs(values) < 1 << 24) & (values == values.round())).all():
+        raise InputError(f"The data of {name} must be whole numbers under {1 << 24:,}. Correct it.")
+    return values.astype(np.int32)
+
+
 def _shape(tensor: Mapping[str, Any], sample: Shape, max_batch: int) -> list[int]:
-    name, datatype, shape = tensor["name"], tensor.get("datatype"), _member(tensor, "shape", list, [])
-    if datatype != "FP32":
-        raise InputError(f"{name} has datatype {datatype!r:.60}. Send it as FP32.")
+    name, shape = tensor["name"], _member(tensor, "shape", list, [])
     if set(map(type, shape)) != {int} or tuple(shape[1:]) != tuple(sample):
         wanted = ", ".join(map(str, ("N", *sample)))
         raise InputError(f"{name} has shape {shape!r:.60}, but must be [{wanted}] for N samples.")
@@ -155,16 +183,17 @@ def _shape(tensor: Mapping[str, Any], sample: Shape, max_batch: int) -> list[int
     return shape
 
 
-def _binary_bytes(tensor: Mapping[str, Any], shape: list[int]) -> int:
+def _binary_bytes(tensor: Mapping[str, Any], shape: list[int], dtype: np.dtype) -> int:
     """0 for a tensor in JSON."""
     name, size = tensor["name"], _member(_parameters(tensor), "binary_data_size", int)
     if size is None and type(tensor.get("data")) is memoryview:
         return 0
     if size is None or "data" in tensor:
         raise InputError(f"{name} needs either `data`, an array of numbers, or a binary_data_size.")
-    needed = reduce(mul, shape, _FP32.itemsize)
+    needed = reduce(mul, shape, dtype.itemsize)
     if size != needed:
         raise InputError(
-            f"{name} has binary_data_size {size!r:.30}, but FP32 {shape} takes {needed:,} bytes."
+            f"{name} has binary_data_size {size!r:.30}, "
+            f"but {tensor['datatype']} {shape} takes {needed:,} bytes."
         )
     return size

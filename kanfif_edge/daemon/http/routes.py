@@ -100,8 +100,8 @@ class Routes:
                 "name": self._name,
                 "versions": [MODEL_VERSION],
                 "platform": "kanfif_edge_bundle",
-                "inputs": describe_tensors(self._service.task.inputs),
-                "outputs": describe_tensors(self._service.task.outputs),
+                "inputs": describe_tensors(self._service.task, self._service.task.inputs),
+                "outputs": describe_tensors(self._service.task, self._service.task.outputs),
             }
         )
 

@@ -7,7 +7,7 @@ import re
 import pytest
 from spacepackets.ccsds.spacepacket import SpacePacketHeader
 
-from kanfif_edge.daemon.recorder import Recorder
+from kanfif_edge.daemon.journal import Recorder
 from kanfif_edge.tasks.tornado.task import TornadoTask
 from tests.commands import invoke
 from tests.journals import record, result, storm_result

@@ -12,7 +12,7 @@ from contextlib import suppress
 import pytest
 
 from kanfif_edge.errors import DeviceError
-from tests.daemons import wait_for
+from tests.daemons import assert_floods_are_dropped, wait_for
 
 
 def request_for(samples=1):
@@ -206,3 +206,7 @@ def test_stopping_answers_the_requests_under_way(stage):
         assert answer_on(uploading)[0] == 200
     service.thread.join(60)
     assert not service.thread.is_alive()
+
+
+def test_a_flood_of_headers_or_of_pipelined_requests_is_dropped(stage):
+    assert_floods_are_dropped(stage().port)

@@ -169,3 +169,24 @@ def test_tritonclient_reads_any_answer(sent):
     for name, array in outputs.items():
         expected = array if wanted[name] else np.where(np.isfinite(array), array, np.nan)
         np.testing.assert_array_equal(result.as_numpy(name), expected, strict=True)
+
+
+def test_integer_tensors_are_declared_taken_and_given_as_integers(stage):
+    service = stage(TensorTask({"x": (2,)}, {"output": (2,)}, integers={"x": None, "output": None}))
+    described = service.ask("/v2/models/kan").content
+    assert [described[side][0]["datatype"] for side in ("inputs", "outputs")] == ["INT64", "INT64"]
+
+    def ask(datatype, binary=b"", **members):
+        head = json.dumps({"inputs": [{"name": "x", "shape": [1, 2], "datatype": datatype, **members}]})
+        headers = {"Inference-Header-Content-Length": len(head)}
+        return service.ask(body=head.encode() + binary, headers=headers)
+
+    replies = [ask("INT64", data=[3, -4])]
+    for datatype, dtype in (("INT64", "<i8"), ("INT32", "<i4")):
+        binary = np.array([3, -4], dtype).tobytes()
+        replies.append(ask(datatype, binary, parameters={"binary_data_size": len(binary)}))
+    for reply in replies:
+        assert reply.content["outputs"] == [
+            {"name": "output", "datatype": "INT64", "shape": [1, 2], "data": [6, -8]}
+        ]
+    assert [ask("INT64", data=[wrong, 1]).status for wrong in (0.5, 2**24 + 1)] == [400, 400]

@@ -1,4 +1,4 @@
-"""A folder of files that were taken out of the inbox, with a running total of their size."""
+"""waiting/ and quarantine/: files that were taken out of the inbox, with a running total of their size."""
 
 from __future__ import annotations
 
@@ -9,21 +9,14 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
-from kanfif_edge.daemon.state import remove
-from kanfif_edge.files.atomic import atomic_file, sync
+from kanfif_edge.daemon.state import remove, size_on_disk
+from kanfif_edge.files.atomic import atomic_file, remove_drafts, sync
 
 REASON = ".reason.txt"
 _LONGEST_NAME = 230  # bytes, so that a prefix and REASON fit within the file system's 255
 
 
-def size_on_disk(path: Path) -> int:
-    try:
-        return path.stat().st_blocks * 512
-    except OSError:
-        return 0
-
-
-class Shelf:
+class SizedFolder:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.recount()
@@ -31,11 +24,10 @@ class Shelf:
     def recount(self) -> None:
         """Catches up with what people have removed, and clears away interrupted copies."""
         self.folder.mkdir(exist_ok=True)
+        remove_drafts(self.folder)
         found = []
         for path in self.folder.iterdir():
-            if path.match(".*.draft"):
-                remove(path)
-            elif path.is_file():
+            if path.is_file():
                 with suppress(FileNotFoundError):
                     found.append((path.stat().st_ctime_ns, path.name, size_on_disk(path)))
         self.sizes = {name: size for _, name, size in sorted(found)}  # oldest first
@@ -60,7 +52,7 @@ class Shelf:
         self.sizes[name] = size
 
 
-class Quarantine(Shelf):
+class Quarantine(SizedFolder):
     def admit(self, path: Path, reason: str) -> None:
         name = os.fsencode(path.name)[-_LONGEST_NAME:].decode(errors="replace").replace("\ufffd", "_")
         if (self.folder / name).exists() or name.endswith(REASON):

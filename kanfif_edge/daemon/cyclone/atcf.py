@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 import zlib
-from typing import Iterable, Iterator, Mapping, Sequence
+from typing import Iterable, Iterator, Sequence
 from urllib.parse import quote
 
 import numpy as np
@@ -44,7 +44,9 @@ def parse_storm_ids(options: Sequence[str]) -> dict[str, tuple[str, str]]:
     return ids
 
 
-def fixes(results: Iterable[Result], storm_ids: Mapping[str, tuple[str, str]]) -> Iterator[str]:
+def fixes(results: Iterable[Result], options: Sequence[str]) -> Iterator[str]:
+    """`options` are those given as --storm-id."""
+    storm_ids = parse_storm_ids(options)
     unnumbered: dict[str, None] = {}
     for result in results:
         storm = result.key[0]

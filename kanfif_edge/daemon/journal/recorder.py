@@ -7,14 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Iterable, Iterator, Mapping, NamedTuple, Tuple
 
-from kanfif_edge.daemon.journal import (
-    FORMAT_VERSION,
-    RESULT_COLUMNS,
-    Journal,
-    Result,
-    Signature,
-    encode_key,
-)
+from kanfif_edge.daemon.journal.reader import FORMAT, RESULT_COLUMNS, Journal, Result, Signature, encode_key
 
 Key = Tuple[str, ...]
 
@@ -26,7 +19,7 @@ _SCHEMA = (
         context TEXT NOT NULL, suspect INTEGER NOT NULL)""",
     """CREATE TABLE receipts (
         key TEXT NOT NULL UNIQUE, name TEXT NOT NULL, track TEXT NOT NULL, checksum INTEGER, held TEXT)""",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
+    f"PRAGMA user_version = {FORMAT.version}",
 )
 
 
@@ -34,7 +27,7 @@ class Receipt(NamedTuple):
     """What is remembered of an input once its file has left the inbox."""
 
     name: str  # the file's
-    track: tuple[float, ...]  # history for later windows; only cyclones have it
+    history: tuple[float, ...]  # values that later inputs need; the column is called `track`
     checksum: int | None  # of the bulk data; None if that was unusable or has been given up
     held: str | None = None  # the file's name in the waiting folder, while it lacks its history
 
@@ -62,7 +55,7 @@ class Recorder(Journal):
             for result in results
         )
         receipt_rows = (
-            (encode_key(key), json.dumps(receipt.name), json.dumps(receipt.track), *receipt[2:])
+            (encode_key(key), json.dumps(receipt.name), json.dumps(receipt.history), *receipt[2:])
             for key, receipt in receipts.items()
         )
         with self._transaction():
@@ -75,8 +68,8 @@ class Recorder(Journal):
         rows = self._query("SELECT name, track, checksum, held FROM receipts WHERE key = ?", encode_key(key))
         if not rows:
             return None
-        name, track, checksum, held = rows[0]
-        return Receipt(json.loads(name), tuple(json.loads(track)), checksum, held)
+        name, history, checksum, held = rows[0]
+        return Receipt(json.loads(name), tuple(json.loads(history)), checksum, held)
 
     def held(self) -> dict[str, Key]:
         """The keys of the waiting files, by their names."""
@@ -125,6 +118,12 @@ class Recorder(Journal):
                 self._database.executescript("PRAGMA incremental_vacuum")
         self._query("PRAGMA wal_checkpoint(TRUNCATE)")
         return evicted
+
+    def _upgrade(self, version: int) -> None:
+        if version != FORMAT.version:
+            with self._transaction():
+                FORMAT.upgrade(self._database, version, self.path)
+                self._query(f"PRAGMA user_version = {FORMAT.version}")
 
     def _create(self) -> None:
         if self._new_signature is None:

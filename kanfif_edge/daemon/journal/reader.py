@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, Dict, Iterator, Mapping, NamedTuple, Sequence, Tuple
 
 from kanfif_edge.errors import InputError, KanfifError
-from kanfif_edge.files.settings import Settings
+from kanfif_edge.files.settings import Format, Settings
 from kanfif_edge.tasks.base import Task
 
-FORMAT_VERSION = 1
+FORMAT = Format()  # a migration takes the open database
 JOURNAL = "journal.sqlite"
 SUSPECT = "suspect"
 RESULT_COLUMNS = "key, outputs, flags, model_hash, device, computed_at, context, suspect"
@@ -47,7 +47,7 @@ class Result(NamedTuple):
     model_hash: str
     device: str
     computed_at: str  # by the board's clock, which nothing relies on
-    context: Mapping[str, float] = {}  # a cyclone's track values at the result's time
+    context: Mapping[str, float] = {}  # what the intake knew of the input, such as a position
     sequence: int = 0  # rises from 1, with gaps; a result that changes takes a new one
 
 
@@ -70,13 +70,10 @@ class Journal:
                 address, timeout=30, isolation_level=None, check_same_thread=False, uri=True
             )
         version = self._value("PRAGMA user_version")
-        if version > FORMAT_VERSION:
-            raise JournalError(
-                f"{self.path} has format version {version}; this release reads {FORMAT_VERSION}. "
-                "Upgrade kanfif-edge."
-            )
         self._query("PRAGMA synchronous = FULL")
-        if not version:
+        if version:
+            self._upgrade(version)
+        else:
             self._create()
         self.signature = Signature.model_validate_json(self._value("SELECT signature FROM journal"))
 
@@ -103,7 +100,7 @@ class Journal:
             after = page[-1].sequence
 
     def results_by_key(self) -> Iterator[Result]:
-        """Every result once, in the order of the keys' text: by storm, then time."""
+        """Every result once, in the order of the keys' text."""
         after = ""
         while True:
             page = self._select("key > ? ORDER BY key", after, _PAGE)
@@ -135,6 +132,9 @@ class Journal:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _upgrade(self, version: int) -> None:
+        FORMAT.check(version, self.path)
 
     def _create(self) -> None:
         raise JournalError(f"{self.path} is not a journal yet. Start `kanfif-edge serve` on its folder.")

@@ -17,13 +17,14 @@ import numpy as np
 from kanfif_edge.daemon.config import MB, InboxConfig
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.arrays import LONGEST_HEADER, layout_of
+from kanfif_edge.files.table import TABLE_SUFFIXES
 
-SUFFIXES = (".npy", ".npz", ".nc")
 SETTLE_SECONDS = 1.0
 
 # Copying tools rename these when they finish, which may be several ground passes later.
 _UNFINISHED = (".part", ".partial", ".filepart", ".tmp", ".crdownload")
 _NPY, _ZIP, _HDF5 = b"\x93NUMPY", b"PK\x03\x04", b"\x89HDF"
+_PICTURE_ENDS = {b"\x89PNG": b"IEND", b"\xff\xd8": b"\xff\xd9"}
 
 _log = logging.getLogger(__name__)
 
@@ -60,6 +61,10 @@ class Arrival:
     def is_being_written(self) -> bool:
         """Linux refuses a read lease on a file that any process has open for writing."""
         try:
+            # A table that is cut short can still be read.
+            is_cut = self.path.name.lower().endswith(TABLE_SUFFIXES) and not _tail(self.path).endswith(b"\n")
+            if is_cut and self.still_seconds < SETTLE_SECONDS:
+                return True
             descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
             try:
                 fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # harmless, unlike the default
@@ -103,11 +108,11 @@ class Arrivals:
         return [arrival for arrival in present.values() if arrival.still_seconds >= arrival.not_before]
 
 
-def require_admissible(arrival: Arrival, config: InboxConfig) -> None:
+def require_admissible(arrival: Arrival, suffixes: tuple[str, ...], config: InboxConfig) -> None:
     """Refuses, without reading its data, a file that is of no known kind or could fill the memory."""
     name, size = arrival.path.name, arrival.size
-    if not name.lower().endswith(SUFFIXES):
-        raise InputError(f"Its name ends in none of {', '.join(SUFFIXES)}. Rename it, or keep it elsewhere.")
+    if not name.lower().endswith(suffixes):
+        raise InputError(f"Its name ends in none of {', '.join(suffixes)}. Rename it, or keep it elsewhere.")
     if name != os.fsencode(name).decode(errors="replace"):
         raise InputError("Its name is not UTF-8 text. Rename it.")
     if name.lower().endswith(".npz") and size <= config.max_file_mb * MB:
@@ -119,13 +124,16 @@ def require_admissible(arrival: Arrival, config: InboxConfig) -> None:
         )
 
 
-def may_be_unfinished(path: Path) -> bool:
+def may_be_unfinished(path: Path, suffixes: tuple[str, ...]) -> bool:
     """Whether more bytes, or its final name, could still make an unusable file good."""
-    if not path.name.lower().endswith(SUFFIXES):
+    if not path.name.lower().endswith(suffixes):
         return True
     try:
         with path.open("rb") as stream:
             head, size = stream.read(LONGEST_HEADER), os.fstat(stream.fileno()).st_size
+        for start, end in _PICTURE_ENDS.items():
+            if head.startswith(start):
+                return end not in _tail(path)
         if head.startswith(_ZIP):
             return not zipfile.is_zipfile(path)
     except OSError:
@@ -134,6 +142,12 @@ def may_be_unfinished(path: Path) -> bool:
         return size < _declared_size(head)
     # HDF5 writes anywhere in a file, and some tools fill one with zeros first.
     return head.startswith(_HDF5) or size < len(_NPY) or not head.strip(b"\0")
+
+
+def _tail(path: Path) -> bytes:
+    with path.open("rb") as stream:
+        stream.seek(max(path.stat().st_size - 12, 0))
+        return stream.read()
 
 
 def _declared_size(head: bytes) -> float:

@@ -1,28 +1,32 @@
-"""What a file contributes. Most tasks' files stand alone; storms.py adds history for cyclones."""
+"""What a file contributes. Here each stands alone; a family whose files need each other has a subclass."""
 
 from __future__ import annotations
 
 from pathlib import Path
 from typing import Iterable
 
-from kanfif_edge.daemon.batch import Batch, checksum_of
 from kanfif_edge.daemon.config import InboxConfig
-from kanfif_edge.daemon.recorder import Key, Receipt, Recorder
+from kanfif_edge.daemon.inbox.transaction import Transaction, checksum_of
+from kanfif_edge.daemon.journal import Key, Receipt, Recorder
 from kanfif_edge.errors import InputError
-from kanfif_edge.tasks.base import Skipped, Task
+from kanfif_edge.files.pictures import PICTURE_SUFFIXES
+from kanfif_edge.files.table import TABLE_SUFFIXES
+from kanfif_edge.tasks.base import Skipped
 
 
 class Intake:
-    def __init__(self, task: Task, journal: Recorder, config: InboxConfig) -> None:
-        self._task, self._journal, self._config = task, journal, config
+    suffixes: tuple[str, ...] = (".npy", ".npz", ".nc", *TABLE_SUFFIXES, *PICTURE_SUFFIXES)
+
+    def __init__(self, journal: Recorder, config: InboxConfig) -> None:
+        self._journal, self._config = journal, config
 
     def order(self, path: Path) -> str:
         """Files are taken in the order of this text."""
         return path.name
 
-    def take(self, path: Path, batch: Batch) -> str | None:
-        """Adds the file's effects to `batch`, or raises InputError. If it must wait, names its place."""
-        (item,) = self._task.scan(path).entries
+    def take(self, path: Path, transaction: Transaction) -> str | None:
+        """Adds the file's effects, or raises InputError. If it must wait, returns its name in waiting/."""
+        (item,) = transaction.task.scan(path).entries
         if isinstance(item, Skipped):
             raise InputError(item.reason)
         inputs = item.read()
@@ -31,15 +35,15 @@ class Intake:
             raise InputError(
                 f"It holds {count:,} samples, over the limit of {self._config.max_rows:,}. Split it."
             )
-        is_whole = len(item.key) == len(self._task.key_columns)
+        is_whole = len(item.key) == len(transaction.task.key_columns)
         keys = [item.key] if is_whole else [(*item.key, str(row)) for row in range(count)]
         checksum = checksum_of(inputs.values())
-        if not batch.is_repeat(item.key, checksum, keys[-1]):
-            batch.compute(keys, inputs, item.flags, {})
-            batch.receipts[item.key] = Receipt(path.name, (), checksum)
+        if not transaction.is_repeat(item.key, checksum, keys[-1]):
+            transaction.add_job(keys, inputs, item.flags, {})
+            transaction.receipts[item.key] = Receipt(path.name, (), checksum)
         return None
 
-    def salvage(self, path: Path, batch: Batch, was_waiting: bool) -> None:
+    def salvage(self, path: Path, transaction: Transaction, was_waiting: bool) -> None:
         """Adds what a file on its way to quarantine still contributes."""
 
     def unblocked_by(self, keys: Iterable[Key]) -> set[str]:

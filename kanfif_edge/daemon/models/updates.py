@@ -11,9 +11,8 @@ from typing import Callable
 from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.daemon.config import Config
 from kanfif_edge.daemon.journal import Journal
-from kanfif_edge.daemon.slots import Choice, Slots, require_signature
+from kanfif_edge.daemon.models.store import Choice, ModelStore, require_signature
 from kanfif_edge.daemon.state import DAEMON_LOCK, UPDATE_LOCK, is_locked, locked, remove, require_owner
-from kanfif_edge.daemon.worker import Worker
 from kanfif_edge.errors import CheckError, DeviceError, InputError, KanfifError
 from kanfif_edge.files.atomic import atomic_file
 
@@ -25,15 +24,15 @@ _log = logging.getLogger(__name__)
 class Mailbox:
     """Files, so that only someone who may write to the state folder can change the model."""
 
-    def __init__(self, slots: Slots) -> None:
-        self._slots = slots
-        self._request, self._refusal = slots.folder / "request", slots.folder / "refusal"
+    def __init__(self, store: ModelStore) -> None:
+        self._store = store
+        self._request, self._refusal = store.folder / "request", store.folder / "refusal"
 
-    def ask(self, slot: str) -> str:
+    def ask(self, model_id: str) -> str:
         """Waits for the daemon to act, and returns its reason if it refused."""
         remove(self._refusal)
         with atomic_file(self._request) as draft:
-            draft.write_text(slot)
+            draft.write_text(model_id)
         self.wait_until_empty()
         with suppress(FileNotFoundError):
             return self._refusal.read_text(encoding="utf-8")
@@ -41,7 +40,7 @@ class Mailbox:
 
     def wait_until_empty(self) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while self._request.exists() and is_locked(self._slots.folder.parent / DAEMON_LOCK):
+        while self._request.exists() and is_locked(self._store.folder.parent / DAEMON_LOCK):
             if time.monotonic() > deadline:
                 self.clear()
                 raise DeviceError(f"The daemon has not answered in {_PATIENCE_SECONDS} s. Restart it.")
@@ -65,34 +64,35 @@ class Mailbox:
 def update(path: Path, state: Path, config: Config) -> Bundle:
     """Returns once the bundle is the state folder's choice. Raises CheckError if it fails its proof."""
     require_owner(state)
-    bundle, slots = Bundle(path), Slots(state)
+    bundle, store = Bundle(path), ModelStore(state)
     with Journal(state) as journal:
         require_signature(bundle, journal.signature, state)
     with locked(state / UPDATE_LOCK, f"Another update of {state} is under way. Wait for it to finish."):
-        mailbox = Mailbox(slots)
+        mailbox = Mailbox(store)
         mailbox.wait_until_empty()
-        slot = slots.stage(bundle)
-        refusal = mailbox.ask(slot) if is_locked(state / DAEMON_LOCK) else _switch_here(slots, slot, config)
-        if _choice(slots).active != slot:
+        model_id = store.stage(bundle)
+        refusal = (
+            mailbox.ask(model_id) if is_locked(state / DAEMON_LOCK) else _switch_here(store, model_id, config)
+        )
+        if _choice(store).active != model_id:
             raise CheckError(f"{path} was not taken, and the model is unchanged. {refusal}")
     return bundle
 
 
-def _switch_here(slots: Slots, slot: str, config: Config) -> str:
-    with locked(slots.folder.parent / DAEMON_LOCK, "A daemon has just started. Run the update again."):
+def _switch_here(store: ModelStore, model_id: str, config: Config) -> str:
+    with locked(store.folder.parent / DAEMON_LOCK, "A daemon has just started. Run the update again."):
         try:
-            Worker(slots, slot, config.device, config).model.close()
-            if slot != _choice(slots).active:
-                slots.write_choice(_choice(slots).switched_to(slot))
+            store.load(model_id, config.device, config).model.close()
+            store.write_choice(_choice(store).switched_to(model_id))
         except DeviceError as error:
             return str(error)
         finally:
-            slots.prune(_choice(slots))
+            store.prune(_choice(store))
     return ""
 
 
-def _choice(slots: Slots) -> Choice:
-    choice = slots.read_choice()
+def _choice(store: ModelStore) -> Choice:
+    choice = store.read_choice()
     if choice is None:
-        raise InputError(f"{slots.folder} holds no model to replace. Start `kanfif-edge serve` first.")
+        raise InputError(f"{store.folder} holds no model to replace. Start `kanfif-edge serve` first.")
     return choice

@@ -9,18 +9,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from kanfif_edge.daemon.config import MB, StorageConfig
-from kanfif_edge.daemon.journal import JOURNAL, JournalError
-from kanfif_edge.daemon.recorder import Recorder
-from kanfif_edge.daemon.shelf import Quarantine, Shelf, size_on_disk
-from kanfif_edge.daemon.slots import Slots
-from kanfif_edge.daemon.state import QUARANTINE, WAITING, remove
-from kanfif_edge.daemon.vitals import Vitals
+from kanfif_edge.daemon.inbox.folders import Quarantine, SizedFolder
+from kanfif_edge.daemon.journal import JOURNAL, JournalError, Recorder
+from kanfif_edge.daemon.models.store import ModelStore
+from kanfif_edge.daemon.state import QUARANTINE, WAITING, remove, size_on_disk
+from kanfif_edge.daemon.status import Health
 from kanfif_edge.errors import KanfifError
 
 _RECEIPT_BYTES = 300
 _BALLAST = "ballast"
 _BALLAST_BYTES = 1 << 19
-_MOST_RECEIPTS = 10_000  # kept when room is short: years of storms, for late files to find their history
+_MOST_RECEIPTS = 10_000  # kept when room is short: years of inputs, for late files to find their history
 
 _log = logging.getLogger(__name__)
 
@@ -35,32 +34,31 @@ def drop_ballast(state: Path) -> None:
         remove(state / _BALLAST)
 
 
-class Storage:
-    def __init__(self, state: Path, config: StorageConfig, journal: Recorder, vitals: Vitals) -> None:
-        self.state, self.quota = state, int(config.quota_mb * MB)
-        self.waiting, self.quarantine = Shelf(state / WAITING), Quarantine(state / QUARANTINE)
+class Quota:
+    def __init__(
+        self, state: Path, config: StorageConfig, store: ModelStore, journal: Recorder, health: Health
+    ) -> None:
+        self.state, self.limit = state, int(config.quota_mb * MB)
+        self.waiting, self.quarantine = SizedFolder(state / WAITING), Quarantine(state / QUARANTINE)
         self._reclaimable = 0
-        self._reserve, self._journal, self._vitals = config.reserve_mb * MB, journal, vitals
-        self.measure_models()
-
-    def measure_models(self) -> None:
-        self.model_bytes = Slots(self.state).size()
+        self._reserve, self._journal, self._health = config.reserve_mb * MB, journal, health
+        self._store = store
 
     @property
     def used(self) -> int:
         loose = sum(size_on_disk(self.state / name) for name in (JOURNAL, f"{JOURNAL}-wal", _BALLAST))
-        return loose + self.model_bytes + self.waiting.total + self.quarantine.total
+        return loose + self._store.used + self.waiting.total + self.quarantine.total
 
     @property
     def waiting_limit(self) -> int:
         """Half of what the models leave, so that waiting images can never crowd out results."""
-        return (self.quota - self.model_bytes - _BALLAST_BYTES) // 2
+        return (self.limit - self._store.used - _BALLAST_BYTES) // 2
 
     def recount(self) -> None:
         """Catches up with changes made by hand, and lays the ballast again if there is room."""
         self.waiting.recount()
         self.quarantine.recount()
-        self.measure_models()
+        self._store.measure()
         ballast = self.state / _BALLAST
         if size_on_disk(ballast) < _BALLAST_BYTES < self._free() - self._reclaimable:
             with suppress(OSError):
@@ -81,7 +79,7 @@ class Storage:
             raise FullError(f"The disk that holds {self.state} is full. Free some space on it.")
         if self._shortfall(size) > 0:
             raise FullError(
-                f"The state folder's quota of {self.quota / MB:g} MB is full. "
+                f"The state folder's quota of {self.limit / MB:g} MB is full. "
                 "Acknowledge results, or raise `quota_mb` under [storage]."
             )
 
@@ -92,7 +90,7 @@ class Storage:
             while self._shortfall(size) > 0:
                 # In bulk, since each round rewrites part of the journal.
                 evicted = self._journal.evict(100 + self._journal.count() // 20, receipts)
-                self._vitals.count("evicted_results", evicted)
+                self._health.count("evicted_results", evicted)
                 if not evicted:
                     return
 
@@ -102,10 +100,10 @@ class Storage:
             return  # it would not help
         while self._shortfall(size) > 0 and self.quarantine.sizes:
             _log.warning("Removed %r from quarantine to make room.", self.quarantine.discard_oldest())
-            self._vitals.count("evicted_files")
+            self._health.count("evicted_files")
 
     def _shortfall(self, size: int) -> float:
-        return size - min(self.quota - self.used, self._free())
+        return size - min(self.limit - self.used, self._free())
 
     def _free(self) -> float:
         return shutil.disk_usage(self.state).free + self._reclaimable - self._reserve

@@ -10,20 +10,28 @@ from typing import Callable, Iterable, Optional
 
 import numpy as np
 
-from kanfif_edge.daemon.batch import Batch, checksum_of, conflict
-from kanfif_edge.daemon.intake import Intake
-from kanfif_edge.daemon.journal import encode_key
-from kanfif_edge.daemon.recorder import Key, Receipt
+from kanfif_edge.daemon.inbox.intake import Intake
+from kanfif_edge.daemon.inbox.transaction import Transaction, checksum_of, conflict
+from kanfif_edge.daemon.journal import Key, Receipt, encode_key
 from kanfif_edge.errors import InputError
+from kanfif_edge.tasks.cyclone.history import window_times
 from kanfif_edge.tasks.cyclone.layout import STEP, STEPS, TRACK_FEATURES
-from kanfif_edge.tasks.cyclone.observation import Observation, read_image, read_observation, window_inputs
-from kanfif_edge.tasks.cyclone.windows import NEW_STORM_AFTER, read_checked, window_times
+from kanfif_edge.tasks.cyclone.observation import (
+    SUFFIXES,
+    Observation,
+    read_image,
+    read_observation,
+    window_inputs,
+)
+from kanfif_edge.tasks.cyclone.windows import NEW_STORM_AFTER, read_checked
 from kanfif_edge.tasks.times import format_time, parse_time
 
 _Lookup = Callable[[Key], Optional[Receipt]]
 
 
 class StormIntake(Intake):
+    suffixes = SUFFIXES
+
     def order(self, path: Path) -> str:
         """Oldest first, so that a backlog's observations need not wait for each other."""
         try:
@@ -31,41 +39,41 @@ class StormIntake(Intake):
         except InputError:
             return ""
 
-    def take(self, path: Path, batch: Batch) -> str | None:
+    def take(self, path: Path, transaction: Transaction) -> str | None:
         observation = _read(path)
         key = _key(observation.storm, observation.time)
-        known = batch.receipt(key)
+        known = transaction.receipt(key)
         if known and not _same_track(known, observation):
             raise conflict(key, known)
-        history = _history(observation.storm, observation.time, batch.receipt)
+        history = _history(observation.storm, observation.time, transaction.receipt)
         inputs = window_inputs(
             [*(history or [observation.track] * (STEPS - 1)), observation.track], read_image(path)
         )
-        checksum = checksum_of(self._task.checked(inputs)[1:])
-        if batch.is_repeat(key, checksum, key):
+        checksum = checksum_of(transaction.task.checked(inputs)[1:])
+        if transaction.is_repeat(key, checksum, key):
             return None
         held = None
         if history:
-            batch.compute([key], inputs, (), dict(zip(TRACK_FEATURES, observation.track)))
+            transaction.add_job([key], inputs, (), dict(zip(TRACK_FEATURES, observation.track)))
         else:
-            self._task.encode(inputs)  # a bad image is refused now, not when its history comes
+            transaction.task.encode(inputs)  # a bad image is refused now, not when its history comes
             held = _waiting_name(path, key)
         if known and known.held not in (None, held):
-            batch.released.append(str(known.held))
+            transaction.released.append(str(known.held))
         name = known.name if known and known.held else path.name
-        batch.receipts[key] = Receipt(name, observation.track, checksum, held)
+        transaction.receipts[key] = Receipt(name, observation.track, checksum, held)
         return held
 
-    def salvage(self, path: Path, batch: Batch, was_waiting: bool) -> None:
+    def salvage(self, path: Path, transaction: Transaction, was_waiting: bool) -> None:
         """As in `predict`, the track values are history even where the image is of no use."""
         with suppress(InputError):
             observation = _read(path)
             key = _key(observation.storm, observation.time)
-            known = batch.receipt(key)
+            known = transaction.receipt(key)
             if known is None:
-                batch.receipts[key] = Receipt(path.name, observation.track, None)
+                transaction.receipts[key] = Receipt(path.name, observation.track, None)
             elif was_waiting and known.held == path.name:
-                batch.receipts[key] = known._replace(checksum=None, held=None)
+                transaction.receipts[key] = known._replace(checksum=None, held=None)
 
     def unblocked_by(self, keys: Iterable[Key]) -> set[str]:
         later = {(storm, time + STEP * ahead) for storm, time in map(_moment, keys) for ahead in range(STEPS)}
@@ -119,12 +127,12 @@ def _moment(key: Key) -> tuple[str, datetime]:
 def _history(storm: str, time: datetime, lookup: _Lookup) -> list[tuple[float, ...]] | None:
     """The earlier track rows of the window that ends at `time`, if all have come."""
     receipts = [lookup(_key(storm, earlier)) for earlier in window_times(time)[:-1]]
-    tracks = [receipt.track for receipt in receipts if receipt]
+    tracks = [receipt.history for receipt in receipts if receipt]
     return tracks if len(tracks) == len(receipts) else None
 
 
 def _same_track(known: Receipt, observation: Observation) -> bool:
-    return np.array_equal(np.array(known.track, np.float32), np.array(observation.track, np.float32))
+    return np.array_equal(np.array(known.history, np.float32), np.array(observation.track, np.float32))
 
 
 def _waiting_name(path: Path, key: Key) -> str:

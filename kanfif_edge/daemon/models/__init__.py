@@ -1,0 +1,1 @@
+"""The models of a state folder: storing them, keeping one in service, checking it and updating it."""

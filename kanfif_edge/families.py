@@ -16,6 +16,7 @@ class Family(NamedTuple):
     network: str = ""  # (configuration, task) -> the module that its checkpoints fill
     training: str = ""  # a `training.family.Family`
     evaluation: str = ""  # (contenders, data, **options) -> Findings
+    also_reads: Tuple[str, ...] = ()  # other families whose datasets it can be scored on
     check: str = ""  # (folder) -> Findings, for `dataset check`
     samples: Tuple[str, ...] = ()  # the suffixes by which a folder with no dataset.json is known
     synth: str = ""  # (out, count, seed, **options) -> samples by split, for `dataset synth`
@@ -39,6 +40,14 @@ FAMILIES = {
         metrics="daemon.cyclone.page:metrics",
         atcf="daemon.cyclone.atcf:fixes",
         packet="daemon.cyclone.packet:PACKET",
+    ),
+    "onboard": Family(
+        task="tasks.onboard.task:OnboardTask",
+        network="nets.onboard:build_onboard_net",
+        training="training.onboard.family:OnboardFamily",
+        evaluation="evaluation.onboard.report:evaluate",
+        also_reads=("cyclone",),
+        check="datasets.onboard:check_frames",
     ),
     "tornado": Family(
         task="tasks.tornado.task:TornadoTask",

@@ -166,7 +166,7 @@ def test_the_daemon_serves_from_the_npu(on_board, python, cyclone_bundle, expect
             f"{daemon.url}/metrics"
         ) as reply:
             assert b"# TYPE" in reply.read()
-        assert_floods_are_dropped(daemon.port)  # under the oldest aiohttp that is allowed
+        assert_floods_are_dropped(daemon.port, pipelined=True)  # under the oldest aiohttp that is allowed
         assert daemon.stop() == 0, daemon.log
     finally:
         daemon.kill()

@@ -118,7 +118,7 @@ def test_packets_carry_tornado_results(tmp_path):
     )
     assert decode(tmp_path / "pass.bin", downlink(state)).stdout.splitlines() == [
         "file,site,time,probability,alert,flags,model_hash,device,sequence",
-        f"{','.join(key)},0.750000,1.00000,no_VEL,0123abcd,cpu,1",
+        f"{','.join(key)},0.750000,1,no_VEL,0123abcd,cpu,1",
     ]
 
 

@@ -208,5 +208,5 @@ def test_stopping_answers_the_requests_under_way(stage):
     assert not service.thread.is_alive()
 
 
-def test_a_flood_of_headers_or_of_pipelined_requests_is_dropped(stage):
+def test_a_flood_of_headers_is_dropped(stage):
     assert_floods_are_dropped(stage().port)

@@ -23,7 +23,7 @@ _WORST_SAMPLES = 3
 def measure_parity(model: Model, reference: Reference, tolerance: float | None = None) -> dict[str, Any]:
     """A report of JSON values, in which an error that is not finite is None."""
     feeds = model.task.feeds(reference.inputs)
-    actual = model.task.decode(model.queue.run(feeds), [()] * len(feeds[0]))
+    actual = model.predict_feeds(feeds)
     return parity_report(model, actual, reference.outputs, reference.origin, tolerance)
 
 

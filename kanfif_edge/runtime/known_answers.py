@@ -11,7 +11,7 @@ from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.bundle.reference import Origin
 from kanfif_edge.errors import DeviceError
 from kanfif_edge.runtime.devices import find_device
-from kanfif_edge.runtime.runner import Runner, joined
+from kanfif_edge.runtime.runner import Runner
 from kanfif_edge.tasks.agreement import Agreement, compare, misses
 from kanfif_edge.tasks.base import Arrays, Task
 
@@ -37,9 +37,8 @@ class KnownAnswers:
         self._bundle, self._device = bundle, device
         self._tolerance = default_tolerance(bundle, device, origin)
 
-    def judge(self, calls: Sequence[list[np.ndarray]]) -> dict[str, Agreement]:
-        """`calls` are the graph's outputs for `feeds`, batch by batch. Raises WrongAnswers on a miss."""
-        actual = self._bundle.task.decode(joined(calls), [()] * len(self.feeds[0]))
+    def judge(self, actual: Mapping[str, np.ndarray]) -> dict[str, Agreement]:
+        """Raises WrongAnswers unless `actual` is what `feeds` should give."""
         agreements = compare(actual, self._expected, self._tolerance)
         missed = misses(agreements)
         if missed:

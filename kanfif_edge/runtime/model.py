@@ -8,7 +8,9 @@ import weakref
 from concurrent.futures import Future
 from operator import length_hint
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Iterable, Iterator, overload
+from typing import TYPE_CHECKING, Any, Iterable, Iterator, Sequence, overload
+
+import numpy as np
 
 from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.errors import DeviceError, KanfifError
@@ -18,7 +20,7 @@ from kanfif_edge.runtime.known_answers import KnownAnswers
 from kanfif_edge.runtime.options import DEFAULT_TIMEOUT, LoadOptions
 from kanfif_edge.runtime.pipeline import Entry, Pipeline
 from kanfif_edge.runtime.queue import DeviceQueue, LocalQueue
-from kanfif_edge.runtime.runner import cut
+from kanfif_edge.runtime.runner import cut, joined
 from kanfif_edge.runtime.tickets import empty_outputs
 from kanfif_edge.tasks.agreement import Agreement
 from kanfif_edge.tasks.base import Prediction
@@ -80,8 +82,13 @@ class Model:
 
     def check_known_answers(self) -> dict[str, Agreement]:
         """Runs the bundle's reference inputs, and raises DeviceError unless the outputs match."""
-        known, queue = KnownAnswers(self.bundle, self.device), self.queue
-        return known.judge([queue.receive(queue.send(part)) for part in cut(known.feeds, queue.batch)])
+        known = KnownAnswers(self.bundle, self.device)
+        return known.judge(self.predict_feeds(known.feeds))
+
+    def predict_feeds(self, feeds: Sequence[np.ndarray]) -> Prediction:
+        """`predict` for a stored reference, whose `feeds` are already scaled and are not judged."""
+        calls = [self.queue.receive(self.queue.send(part)) for part in cut(feeds, self.queue.batch)]
+        return self.task.decode(joined(calls), [()] * len(feeds[0]))
 
     def close(self, wait: bool = True) -> None:
         """Releases the device. Unless told to `wait` for it, work still queued may end in DeviceError."""

@@ -18,7 +18,7 @@ from kanfif_edge.errors import BundleError, KanfifError
 from kanfif_edge.runtime.devices import Device, open_runner
 from kanfif_edge.runtime.known_answers import MOST_UNCHECKED_CALLS, KnownAnswers, SpotCheck, WrongAnswers
 from kanfif_edge.runtime.queue import map_slots
-from kanfif_edge.runtime.runner import Runner, cut
+from kanfif_edge.runtime.runner import Runner, cut, joined
 
 REQUEST = struct.Struct("=II")  # a slot's number, and the samples in it; none asks for a known answer
 # Seconds in the back end, and the length of the note that follows, if any: a kind and a text, in JSON.
@@ -110,7 +110,7 @@ def _verify(bundle: Bundle, device: Device, runner: Runner, replies: int) -> Spo
     for part in cut(known.feeds, runner.batch):
         os.write(replies, REPLY.pack(0, 0))
         outputs.append(runner.run(part))
-    known.judge(outputs)
+    known.judge(bundle.task.decode(joined(outputs), [()] * len(known.feeds[0])))
     return known.spot_check()
 
 

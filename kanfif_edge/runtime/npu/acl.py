@@ -70,13 +70,17 @@ class Acl(Library):
         copy = self._acl.rt.memcpy
         for feed, (address, size) in zip(feeds, self._input_buffers):
             _check("acl.rt.memcpy", copy(address, size, feed.ctypes.data, feed.nbytes, self._inward))
-        _check("acl.mdl.execute", self._acl.mdl.execute(self._model, self._input_set, self._output_set))
+        self.execute_in_place()
         outputs = [np.empty(port.shape, port.dtype) for port in self._outputs]
         for array, (address, _) in zip(outputs, self._output_buffers):
             _check(
                 "acl.rt.memcpy", copy(array.ctypes.data, array.nbytes, address, array.nbytes, self._outward)
             )
         return outputs
+
+    def execute_in_place(self) -> None:
+        """Runs the model on whatever its buffers hold, with no copy."""
+        _check("acl.mdl.execute", self._acl.mdl.execute(self._model, self._input_set, self._output_set))
 
     def release(self) -> None:
         self._taken.close()

@@ -1,0 +1,127 @@
+"""The steps for one form: building it, trying it under each runtime, and finding where it goes wrong."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import Callable, Sequence
+
+from kanfif_edge.ascend.atc import build_om, compiled, log_name, refusal
+from kanfif_edge.ascend.chips import Chip
+from kanfif_edge.ascend.om_report import inspect_om
+from kanfif_edge.bundle.folder import Bundle
+from kanfif_edge.errors import BundleError, DeviceError
+from kanfif_edge.qualify.archive import FormFacts, Measurement, Step, log_tail
+from kanfif_edge.qualify.children import Children
+from kanfif_edge.qualify.steps import UNFINISHED, Steps
+from kanfif_edge.qualify.summary import BASELINE, trial_name
+from kanfif_edge.qualify.trial import Orders
+from kanfif_edge.report.text import printable
+
+_BASELINE_PLACE = 1.5  # after the two likeliest, so that a short run still has its comparison
+_MOST_ATTEMPTS = 2  # at a step, before its form goes last
+
+
+class Forms:
+    def __init__(
+        self, bundle: Bundle, chip: Chip, index: int, steps: Steps, children: Children, seconds: float
+    ) -> None:
+        """`seconds` is the whole run's time, by which a trial's is scaled."""
+        self._bundle, self._chip, self._steps, self._children = bundle, chip, steps, children
+        self.orders = partial(Orders, str(bundle.path), chip.soc, index, seconds=min(2, seconds / 200))
+        self.patience = min(90, max(20, seconds / 8))  # for a trial, past which it has hung
+        for name, form in bundle.manifest.forms.items():
+            facts = FormFacts(
+                summary=form.summary, batch=form.batch, estimated_ms=form.estimated_ms.get(chip.soc)
+            )
+            steps.report.forms.setdefault(name, facts)
+
+    def in_order(self) -> list[str]:
+        """The chosen form; then those that are built, since they cost little; the likeliest first."""
+        manifest, soc = self._bundle.manifest, self._chip.soc
+        places = {name: _BASELINE_PLACE if name == BASELINE else at for at, name in enumerate(manifest.forms)}
+        stuck = {
+            name.split()[1]
+            for name, step in self._steps.report.steps.items()
+            if " " in name and step.status == UNFINISHED and step.attempts >= _MOST_ATTEMPTS
+        }
+        chosen = manifest.choice(soc).form
+        return sorted(places, key=lambda n: (n in stuck, n != chosen, not manifest.om(soc, n), places[n]))
+
+    def examine(self, form: str, runtimes: Sequence[str]) -> None:
+        manifest, take = self._bundle.manifest, self._steps.take
+        if not manifest.om(self._chip.soc, form):
+            take(f"build {form}", partial(self._build, form))
+        graph = self._bundle.manifest.om(self._chip.soc, form)
+        if graph:
+            self._describe(form, self._bundle.path / graph.file)
+            for runtime in runtimes:
+                take(trial_name(form, runtime), partial(self._try, self.orders(form, runtime)))
+
+    def diagnose(self, form: str, runtimes: Sequence[str]) -> bool:
+        """If the form ran but never gave the known answers, names its first wrong stage and returns True."""
+        trials = {runtime: self._steps.report.steps.get(trial_name(form, runtime)) for runtime in runtimes}
+        ran = {runtime: step for runtime, step in trials.items() if step and step.measurement}
+        if not ran or any(step.status == "passed" for step in ran.values()):
+            return False
+        self._steps.take(f"stages {form}", partial(self._find_wrong_stage, form, next(iter(ran))))
+        return True
+
+    def _build(self, form: str, seconds: float) -> Step:
+        manifest = self._bundle.manifest
+        reason = refusal(manifest.form(form), self._chip)
+        if reason or not manifest.onnx(form):
+            status = "failed" if form == manifest.choice(self._chip.soc).form else "skipped"
+            return Step(status=status, detail=reason or "The bundle was packed without this form's graph.")
+        try:
+            om = build_om(self._bundle, self._chip.soc, timeout=seconds, form=form)
+        finally:
+            self._keep_log(form)
+        return Step(status="passed", detail=f"Wrote {om.name}.")
+
+    def _describe(self, form: str, om: Path) -> None:
+        self._keep_log(form)
+        report = self._steps.report
+        try:
+            findings = inspect_om(om)
+        except BundleError as error:
+            text = printable(error)
+        else:
+            text, kernels = findings.as_text(), findings.summary["kernels"]
+            report.forms[form] = report.forms[form].model_copy(update={"kernels": kernels})
+            self._steps.files[f"kernels/{form}.json"] = findings.as_json().encode()
+        self._steps.files[f"kernels/{form}.txt"] = text.encode()
+
+    def _keep_log(self, form: str) -> None:
+        name = log_name(self._chip.soc, form)
+        content = log_tail(self._bundle.path / name)
+        self._steps.files.update({f"logs/{name}": content} if content else {})
+
+    def _try(self, orders: Orders, seconds: float) -> Step:
+        found = self._measure(orders, seconds)
+        if found.wrong:
+            return Step(status="failed", detail=f"Parity fails: {found.wrong}.", measurement=found)
+        return Step(status="passed", detail=f"{found.call_ms['p50']:.3f} ms", measurement=found)
+
+    def _find_wrong_stage(self, form: str, runtime: str, seconds: float) -> Step:
+        stages, graph = self._bundle.stages(form), self._bundle.manifest.om(self._chip.soc, form)
+        if not (stages and graph):
+            return Step(
+                status="skipped", detail="The bundle has no stage values. Convert it again for those."
+            )
+        source = self._bundle.onnx_path(form, graph.precision)
+        read: Callable[[], bytes] = partial(stages.graph, source.read_bytes())
+        with compiled(stages.form, self._chip, {graph.precision: read}, self._children.log, seconds) as (
+            om,
+            _,
+        ):
+            found = self._measure(self.orders(form, runtime, stages_om=str(om)), self._steps.seconds_left())
+        unfused = "Every stage is right once ATC must output it, which points at ATC's fusion of the nodes."
+        return Step(status="passed", detail=found.wrong or unfused)
+
+    def _measure(self, orders: Orders, seconds: float) -> Measurement:
+        result = self._children.folder / "measurement.json"
+        status = self._children.run(orders.command(result), min(seconds, self.patience))
+        if status:
+            raise DeviceError(self._children.last_words(status))
+        return Measurement.model_validate_json(result.read_bytes())

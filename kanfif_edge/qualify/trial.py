@@ -1,0 +1,99 @@
+"""Checks and times one form under one runtime. It is a program, since a process can start ACL only once."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Callable, NamedTuple, Optional
+
+import numpy as np
+
+from kanfif_edge.bundle.folder import Bundle
+from kanfif_edge.errors import KanfifError
+from kanfif_edge.measure.latency import LEAST_RUNS, describe_noise, summarise
+from kanfif_edge.qualify.archive import Measurement
+from kanfif_edge.runtime.npu.acl import Acl
+from kanfif_edge.runtime.npu.runner import NpuRunner
+from kanfif_edge.runtime.npu.selection import find_om, first_importable
+from kanfif_edge.tasks.agreement import compare, misses
+
+
+class Orders(NamedTuple):
+    bundle: str
+    soc: str
+    index: int
+    form: str
+    runtime: str
+    seconds: float  # for each kind of timing
+    stages_om: Optional[str] = None  # if given, this is run in place of the form, to find a wrong stage
+
+    def command(self, result: Path) -> list[str]:
+        return [sys.executable, "-m", "kanfif_edge.qualify.trial", json.dumps(self), str(result)]
+
+
+def measure(bundle: Bundle, orders: Orders) -> Measurement:
+    form, library = bundle.manifest.form(orders.form), first_importable([orders.runtime])
+    inputs, expected, _ = bundle.reference()
+    feeds = bundle.task.feeds(inputs)
+    with closing(NpuRunner(library, find_om(bundle, orders.soc, form.name), form, orders.index)) as runner:
+
+        def check() -> Measurement:
+            actual = bundle.task.decode(runner.run(feeds), [()] * len(feeds[0]))
+            agreements = compare(actual, expected, bundle.manifest.tolerance.fp16)
+            errors = {name: each.max if np.isfinite(each.max) else None for name, each in agreements.items()}
+            return Measurement(errors=errors, wrong="; ".join(misses(agreements)))
+
+        def time_calls(samples: int) -> np.ndarray:
+            batch = [feed[np.arange(samples) % len(feed)] for feed in feeds]
+            return _timed(lambda: runner.run(batch), orders.seconds)
+
+        before = check()
+        if before.wrong:
+            return before
+        calls = time_calls(bundle.manifest.batch)
+        full = calls if form.batch == bundle.manifest.batch else time_calls(form.batch)
+        alone = _timed(library.execute_in_place, orders.seconds) if isinstance(library, Acl) else None
+        times = {
+            "call_ms": summarise(calls),
+            "sample_ms": 1000 * float(np.median(full)) / form.batch,
+            "device_ms": None if alone is None else 1000 * float(np.median(alone)),
+            "noise": describe_noise(calls),
+        }
+        after = check()  # a chip may go wrong only once it is warm
+    return after if after.wrong else after.model_copy(update=times)
+
+
+def find_wrong_stage(bundle: Bundle, orders: Orders) -> Measurement:
+    stages = bundle.stages(orders.form)
+    assert stages and orders.stages_om
+    library = first_importable([orders.runtime])
+    with closing(NpuRunner(library, Path(orders.stages_om), stages.form, orders.index)) as runner:
+        outputs = runner.infer(stages.feeds(bundle.task.feeds(bundle.reference().inputs)))
+    return Measurement(wrong=str(stages.first_wrong(outputs) or ""))
+
+
+def _timed(call: Callable[[], object], seconds: float) -> np.ndarray:
+    """The seconds of each call: enough of them for a median, and for the 99th percentile if time allows."""
+    times: list[float] = []
+    deadline = time.monotonic() + seconds
+    while len(times) < LEAST_RUNS[50] or (len(times) < LEAST_RUNS[99] and time.monotonic() < deadline):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return np.array(times)
+
+
+def main() -> None:
+    orders = Orders(*json.loads(sys.argv[1]))
+    try:
+        measurement = (find_wrong_stage if orders.stages_om else measure)(Bundle(orders.bundle), orders)
+    except KanfifError as error:
+        sys.exit(" ".join(str(error).split()))
+    Path(sys.argv[2]).write_text(measurement.model_dump_json(), "utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -9,7 +9,7 @@ from typing import Mapping, Optional
 
 import typer
 
-from kanfif_edge.cli.options import DEVICE, JSON, RUNTIME, TIMEOUT
+from kanfif_edge.cli.options import DEVICE, FORM, JSON, RUNTIME, TIMEOUT
 from kanfif_edge.errors import CheckError, InputError
 
 log = logging.getLogger(__name__)
@@ -26,6 +26,7 @@ def command(
         None, help="The largest error allowed, in the outputs' units. By default, the bundle's."
     ),
     runtime: Optional[str] = RUNTIME,
+    form: Optional[str] = FORM,
     timeout: float = TIMEOUT,
     record: Optional[Path] = typer.Option(
         None, metavar="FILE", help="Record a checkpoint's outputs with PyTorch, on CUDA if there is one."
@@ -57,10 +58,10 @@ def command(
         _refuse({**recording, "module": module, "tf32": tf32 or None}, "applies only with --record")
         if data:
             _refuse({"reference": reference}, "holds its own inputs, so it does not apply with --data")
-        _compare(source, device, as_json, reference, data, tolerance, runtime, timeout)
+        _compare(source, device, as_json, reference, data, tolerance, runtime, form, timeout)
         return
     comparing = {"reference": reference, "tolerance": tolerance, "runtime": runtime, "json": as_json or None}
-    _refuse(comparing, "does not apply with --record")
+    _refuse({**comparing, "form": form}, "does not apply with --record")
     _check_recording_paths(source, record)
 
     from kanfif_edge.bundle.reference import write_reference
@@ -116,6 +117,7 @@ def _compare(
     data: Path | None,
     tolerance: float | None,
     runtime: str | None,
+    form: str | None,
     timeout: float,
 ) -> None:
     from kanfif_edge.bundle.folder import Bundle
@@ -131,7 +133,7 @@ def _compare(
     if reference.origin.source_sha256 != bundle.manifest.source_sha256:
         log.warning("warning: %s was recorded from another checkpoint file than this bundle's.", file or path)
     # The bundle's own reference is its known answers, and a miss is then the report, not a refusal.
-    with load(bundle, device, runtime=runtime, timeout=timeout, verify=file is not None) as model:
+    with load(bundle, device, runtime=runtime, form=form, timeout=timeout, verify=file is not None) as model:
         if data:
             from kanfif_edge.measure.new_inputs import measure_on_data
 

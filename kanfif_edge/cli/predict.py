@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Callable, Iterator, Optional, TextIO
 
 import typer
 
-from kanfif_edge.cli.options import BUNDLE, DEVICE, RUNTIME, TIMEOUT
+from kanfif_edge.cli.options import BUNDLE, DEVICE, FORM, RUNTIME, TIMEOUT
 from kanfif_edge.errors import CheckError, InputError, KanfifError
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ def command(
         None, metavar="FILE", help="For the on-board model: an ATCF a-deck or b-deck, TCVitals or a CSV."
     ),
     runtime: Optional[str] = RUNTIME,
+    form: Optional[str] = FORM,
     timeout: float = TIMEOUT,
 ) -> None:
     """Run a bundle on sample files, and write CSV.
@@ -61,7 +62,7 @@ def command(
         log.warning("This model was trained on synthetic data, so its results are not real estimates.")
     threads = min(_cores(), _MOST_DEFAULT_THREADS) if threads is None else threads
     with _writer(out, opened.task) as write, load(
-        opened, device, threads, runtime=runtime, timeout=timeout
+        opened, device, threads, runtime=runtime, form=form, timeout=timeout
     ) as model:
         run = FolderRun(model, scan)
         write(run)

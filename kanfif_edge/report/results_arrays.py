@@ -5,13 +5,15 @@ from __future__ import annotations
 import logging
 import zipfile
 from pathlib import Path
-from typing import IO, Iterable
+from typing import IO, TYPE_CHECKING, Iterable
 
 import numpy as np
 
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.arrays import LONGEST_HEADER, layout_of
-from kanfif_edge.tasks.base import Item, Prediction, Task
+
+if TYPE_CHECKING:
+    from kanfif_edge.tasks.base import Item, Prediction, Task
 
 log = logging.getLogger(__name__)
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 import csv
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Iterable, Mapping, Sequence, TextIO
+from typing import TYPE_CHECKING, Any, Iterable, Mapping, Sequence, TextIO
 
 import numpy as np
 
 from kanfif_edge.files.table import MAX_LINE
 from kanfif_edge.report.text import printable
-from kanfif_edge.tasks.base import Prediction, Shape
+
+if TYPE_CHECKING:
+    from kanfif_edge.tasks.base import Prediction, Shape
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _YES_OR_NO = "alert"  # known by its name, since journals and packets hold it as a float

@@ -45,12 +45,14 @@ def predicted(bundle, folder, device="cpu"):
 
 
 def assert_same(results, expected, tolerance=1e-3):
-    """One result for each of `predicted`'s, with its numbers."""
+    """One result for each of `predicted`'s, with its numbers, and nearer to them than to another's."""
     assert expected
     assert sorted(result.key for result in results) == sorted(expected)
     for result in results:
         actual = result.outputs["wind_kt"], result.outputs["rmw_nmi"]
         np.testing.assert_allclose(actual, expected[result.key], 0, tolerance, err_msg=str(result))
+        errors = {key: np.abs(np.subtract(actual, values)).max() for key, values in expected.items()}
+        assert errors[result.key] <= min(errors.values()) + 1e-3, result
 
 
 class Daemon:

@@ -17,7 +17,7 @@ from kanfif_edge.runtime.model import Model
 
 def describe_subject(model: Model) -> dict[str, Any]:
     bundle, device = model.bundle, model.queue.device
-    npu = find_npu(device.index or 0) if device.is_chip else None
+    npu = find_npu(device.number or 0) if device.is_chip else None
     return {
         "device": model.device,
         "simulated": device.simulated,

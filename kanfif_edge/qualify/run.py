@@ -56,7 +56,7 @@ def qualify(path: Path, output: Path, minutes: float, device: Device, with_model
 
 class _Run:
     def __init__(self, folder: Path, output: Path, seconds: float, device: Device) -> None:
-        self._seconds, self._index, self._device = seconds, device.index or 0, device.name
+        self._seconds, self._index, self._device = seconds, device.number or 0, device.name
         self._bundle: Bundle | None = None
         self._runtimes: list[str] = []
         cann = Cann(os.environ, None)

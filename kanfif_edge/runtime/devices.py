@@ -21,7 +21,7 @@ class Device(NamedTuple):
     fp16: bool = False  # it runs one of the NPU's forms; otherwise, the FP32 graph
     simulated: bool = False
     is_chip: bool = False  # it can hang or go wrong without a sign, so it runs in a worker and is watched
-    index: Optional[int] = None  # None where a machine cannot have several
+    number: Optional[int] = None  # the 1 of npu:1; None where a machine cannot have several
     # `ways_to_run` fills these in for a bundle.
     form: str = DEFAULT_FORM
     batch: int = 0  # the most samples in one call
@@ -29,16 +29,16 @@ class Device(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.kind}:{self.index}" if self.index else self.kind
+        return f"{self.kind}:{self.number}" if self.number else self.kind
 
 
 _SIMULATOR = "compiler.simulated_device:open_simulated"
 DEVICES = {
     device.kind: device
     for device in (
-        Device("npu", "runtime.devices:open_chip", fp16=True, is_chip=True, index=0),
+        Device("npu", "runtime.devices:open_chip", fp16=True, is_chip=True, number=0),
         Device("cpu", "runtime.onnx_runner:open_cpu"),
-        Device("cuda", "runtime.onnx_runner:open_cuda", index=0),
+        Device("cuda", "runtime.onnx_runner:open_cuda", number=0),
         Device("sim", _SIMULATOR, fp16=True, simulated=True),
         Device("sim-flush", _SIMULATOR, fp16=True, simulated=True),
     )
@@ -49,12 +49,12 @@ def find_device(name: str) -> Device:
     """The device called `name`, such as cpu or npu:1."""
     parts = re.fullmatch(r"([a-z-]+)(?::([0-9]{1,3}))?", str(name).strip().lower())
     device = DEVICES.get(parts[1]) if parts else None
-    if not parts or not device or (parts[2] and device.index is None):
+    if not parts or not device or (parts[2] and device.number is None):
         raise InputError(
             f"There is no device {name!r}. Use one of {', '.join((AUTO, *DEVICES))}; "
             "npu:1 or cuda:1 is a second chip."
         )
-    return device._replace(index=int(parts[2])) if parts[2] else device
+    return device._replace(number=int(parts[2])) if parts[2] else device
 
 
 def device_named(name: str) -> str:
@@ -78,7 +78,7 @@ def ways_to_run(
     if device.is_chip:
         from kanfif_edge.runtime.npu import check_npu
 
-        plan = check_npu(bundle, runtime, device.index or 0, form)
+        plan = check_npu(bundle, runtime, device.number or 0, form)
         return [device._replace(form=plan.form, batch=plan.batch, runtime=name) for name in plan.runtimes]
     chosen = bundle.manifest.form(form or DEFAULT_FORM)
     batch = chosen.batch if device.fp16 else bundle.manifest.cpu_batch
@@ -103,4 +103,4 @@ def open_runner(bundle: Bundle, device: Device, threads: int) -> Runner:
 def open_chip(bundle: Bundle, device: Device, threads: int) -> Runner:
     from kanfif_edge.runtime.npu import open_npu
 
-    return open_npu(bundle, device.runtime, device.index or 0, device.form)
+    return open_npu(bundle, device.runtime, device.number or 0, device.form)

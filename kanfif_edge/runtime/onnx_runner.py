@@ -67,7 +67,7 @@ def open_cuda(bundle: Bundle, device: Device, threads: int) -> Runner:
             f"This onnxruntime has no CUDA provider. Replace it with {_CUDA_PACKAGE}, or use --device cpu."
         )
     # TF32, on by default, would round the products' inputs to ten bits.
-    providers = [(_CUDA, {"use_tf32": "0", "device_id": str(device.index)}), "CPUExecutionProvider"]
+    providers = [(_CUDA, {"use_tf32": "0", "device_id": str(device.number)}), "CPUExecutionProvider"]
     # When CUDA does not start, onnxruntime prints why and carries on with the CPU.
     with redirect_stdout(sys.stderr):
         session = open_session(str(bundle.path / CPU_GRAPH), threads, providers)

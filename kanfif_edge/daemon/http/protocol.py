@@ -19,7 +19,7 @@ from kanfif_edge.tasks.base import Arrays, Shape, Task
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 _FP32 = np.dtype("<f4")
-_DATATYPES = {"FP32": _FP32, "INT64": np.dtype("<i8"), "INT32": np.dtype("<i4")}
+_DATATYPES: dict[str, np.dtype] = {"FP32": _FP32, "INT64": np.dtype("<i8"), "INT32": np.dtype("<i4")}
 _KINDS = {dict: "an object", list: "an array", str: "a string", int: "a whole number", bool: "true or false"}
 
 

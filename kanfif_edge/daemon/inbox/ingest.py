@@ -100,9 +100,9 @@ class Ingest:
         while self._due and not self._stop.is_set:
             self.take(self._waiting_arrivals([self._due.pop() for _ in range(min(len(self._due), 32))]))
         while waiting.sizes and waiting.total > self._quota.waiting_limit and not self._stop.is_set:
-            oldest = self._waiting_arrivals([next(iter(waiting.sizes))])
-            if not (oldest and self._keeper.run(self._reject, oldest[0], _CROWDED_OUT)):
-                break
+            for oldest in self._waiting_arrivals([next(iter(waiting.sizes))]):
+                if not self._keeper.run(self._reject, oldest, _CROWDED_OUT):
+                    return
 
     def retire_openings(self) -> None:
         """Removes the files that open old series. Their receipts stay, as history."""

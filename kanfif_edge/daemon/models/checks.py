@@ -69,7 +69,7 @@ class Checks:
             self._count_unacknowledged()
             self._keeper.suspects.mark_owed()
         if self._is_due("sensors", min(_SENSOR_SECONDS, self._healing.check_seconds)):
-            self.sensors = discovery.read_health(self._keeper.preferred.index or 0)
+            self.sensors = discovery.read_health(self._keeper.preferred.number or 0)
         if self._keeper.loaded and self._is_due("check", self._healing.check_seconds):
             self.check()
         if self._is_due("probe", 0):

@@ -46,3 +46,13 @@ def tornado_recipe(tmp_path_factory):
     path = tmp_path_factory.mktemp("recipes") / "tiny-kan.toml"
     path.write_text(TINY_RECIPE)
     return path
+
+
+@pytest.fixture(scope="session")
+def onboard_bundle(tmp_path_factory):
+    """The shipped on-board model, converted. Copy it before changing it."""
+    import kanfif_edge
+
+    path = tmp_path_factory.mktemp("bundles") / "onboard"
+    kanfif_edge.convert("kanfif-onboard", path)
+    return path

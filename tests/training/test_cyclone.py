@@ -9,6 +9,7 @@ from kanfif_edge import InputError
 from kanfif_edge.datasets.splits import read_splits
 from kanfif_edge.evaluation.api import evaluate
 from kanfif_edge.tasks.cyclone.vortex import SYNTHETIC_KELVIN
+from kanfif_edge.tasks.cyclone.vortex import SYNTHETIC_KELVIN
 from kanfif_edge.training.family import open_family
 from kanfif_edge.training.loop import train
 from kanfif_edge.training.recipe import read_recipe
@@ -22,6 +23,11 @@ def by_time(folder):
 
 def stored_ranges(path):
     return torch.load(path, weights_only=True)["kanfif_edge"]["task"]["settings"]["ranges"]
+
+
+def scaled(kelvin):
+    low, high = np.array(SYNTHETIC_KELVIN * 2, np.float32).T[..., None, None]
+    return (kelvin - low) / (high - low)
 
 
 def test_ranges_are_the_training_splits_extremes(small_run, storms):
@@ -43,7 +49,9 @@ def test_the_logged_loss_is_the_papers_on_the_validation_split(small_run, storms
     paths = by_time(storms / "val")
     fields = np.array([path.name.split("_")[:7] for path in paths], float)
     track = np.stack([fields[start : start + 3, :5] for start in range(3)])
-    predicted = textbook.predict(state, ranges, track, np.stack([np.load(path) for path in paths[2:]]))
+    predicted = textbook.predict(
+        state, ranges, track, np.stack([scaled(np.load(path)) for path in paths[2:]])
+    )
     wind, rmw = np.abs(np.stack(list(predicted.values()), 1) - fields[2:, 5:]).mean(0)
     wind_span, rmw_span = (ranges[name]["max"] - ranges[name]["min"] for name in ("wind", "RMW"))
     row = small_run.history[small_run.best_epoch - 1]
@@ -74,11 +82,12 @@ def test_eval_never_takes_training_storms_for_held_out_ones(bundle, storms, tmp_
 def test_the_checkpoint_converts_with_no_flags_and_takes_kelvin(small_run, bundle, storms):
     assert bundle.manifest.synthetic
     inputs = read_splits(storms).test[0].read()
-    low, high = np.array(SYNTHETIC_KELVIN * 2).T[..., None, None]
     state = torch.load(small_run.best, weights_only=True)["model_state_dict"]
-    expected = textbook.predict(state, stored_ranges(small_run.best), **inputs)
+    expected = textbook.predict(
+        state, stored_ranges(small_run.best), inputs["track"], scaled(inputs["image"])
+    )
     with kanfif_edge.load(bundle.path, device="cpu") as model:
-        actual = model.predict(track=inputs["track"], image=low + inputs["image"] * (high - low))
+        actual = model.predict(**inputs)
     assert actual["wind_kt"] == pytest.approx(expected["wind_kt"], abs=0.005)
 
 
@@ -86,7 +95,7 @@ def test_each_training_image_is_seen_in_four_turns_and_no_more(storms, tmp_path)
     data = shutil.copytree(storms, tmp_path / "data")
     family = open_family(read_recipe("kanfif"), data)
     assert family.sizes == {"train": 4 * 15, "valid": 3}
-    image = np.load(by_time(data / "train")[2])
+    image = scaled(np.load(by_time(data / "train")[2]))
     for turn in range(4):
         np.testing.assert_array_equal(family.read("train", turn, None)[1], image)
         image = image.transpose(0, 2, 1)[:, ::-1]

@@ -8,7 +8,7 @@ from kanfif_edge.nets.kanfif.restore import restore_kanfif
 from kanfif_edge.training.loop import train
 from kanfif_edge.training.recipe import Training, read_recipe, recipe_names
 
-KANFIFS = [name for name in recipe_names() if name.startswith("kanfif")]
+KANFIFS = [name for name in recipe_names() if read_recipe(name).task == "cyclone"]
 
 
 def network_of(name):

@@ -20,7 +20,7 @@ _SIGNED = {
 }  # with their units
 _FRAME_ERRORS = ("frame_noise", "frame_drift", "storm_bias")
 _ERROR_SCALES = (1, 0.7, 1.4, 2, 3, 5)
-_CASES_TO_RESCALE, _CASES_TO_FIT = 150, 2000
+_CASES_TO_RESCALE, _CASES_TO_FIT = 150, 1350
 _WORTHWHILE = 0.9  # of the loss: a few storms cannot show a smaller gain
 
 
@@ -44,7 +44,7 @@ def _loss(tracking: Tracking, cases: Sequence[Case]) -> float:
     return float(((_QUANTILES - 0.5) * errors + np.hypot(errors, _ROUNDING_KT) / 2).mean())
 
 
-def fitted(start: Tracking, cases: Sequence[Case], steps: int = 20) -> Tracking:
+def fitted(start: Tracking, cases: Sequence[Case], steps: int = 15) -> Tracking:
     """All the constants. This needs some twenty storms."""
     from scipy.optimize import minimize
 

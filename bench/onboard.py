@@ -40,6 +40,7 @@ ROUND_GUESS = Tracking(
     drift_hours=6,
     storm_bias=0.05,
     bulletin_noise=0.05,
+    error_power=0,
     width_power=0,
 )
 # Errors put into the pictures: degrees off centre, a factor on the depth below 300 K, and one on the width.

@@ -24,6 +24,7 @@ COMMANDS = (
     "parity",
     "bench",
     "doctor",
+    "qualify",
     "serve",
     "results",
     "decode",

@@ -13,7 +13,7 @@ from kanfif_edge.files.settings import Settings, validate
 from kanfif_edge.nets.kan.spline import SplineStack
 from kanfif_edge.tasks.base import Task
 
-TURNS = 8
+TURNS = 4
 _RINGS = ((0, 0.25), (0.45, 0.25), (0.9, 0.3))  # each one's radius and width, in half sides
 _MLP_WIDENING = 8  # gives an MLP about as many weights as the KAN
 
@@ -28,30 +28,12 @@ class OnboardConfig(Settings):
     dropout: float = Field(0.1, ge=0, lt=1)
 
 
-def _turnings(size: int) -> Tensor:
-    """(TURNS, taps, taps): what turns a square filter by each multiple of 45 degrees."""
-    if size == 3:  # its eight outer taps move round by one, which blurs nothing
-        ring = torch.tensor([0, 1, 2, 5, 8, 7, 6, 3])
-        moves = torch.zeros(TURNS, 9, 9)
-        moves[:, 4, 4] = 1
-        for turn in range(TURNS):
-            moves[turn, ring, ring.roll(-turn)] = 1
-        return moves
-    angles = torch.arange(TURNS)[:, None, None] * (2 * math.pi / TURNS)
-    y, x = (torch.cartesian_prod(torch.arange(size), torch.arange(size)) - (size - 1) / 2).T
-    across = angles.cos() * x[:, None] - angles.sin() * y[:, None] - x
-    down = angles.sin() * x[:, None] + angles.cos() * y[:, None] - y
-    return (1 - across.abs()).relu() * (1 - down.abs()).relu()
-
-
 class TurningConv(nn.Module):
-    """A convolution with batch norm that applies each filter at eight angles.
+    """A convolution with batch norm that applies each filter in each quarter turn.
 
     A storm's strength does not depend on which way it faces, so few storms then teach much more.
     """
 
-    turnings: Tensor
-    sources: Tensor
     mean: Tensor
     variance: Tensor
 
@@ -59,18 +41,16 @@ class TurningConv(nn.Module):
         super().__init__()
         self.size, self.stride = 5 if is_first else 3, 1 if inputs == outputs else 2
         filters, bound = outputs // TURNS, (inputs * self.size**2) ** -0.5
-        self.weight = nn.Parameter(torch.empty(filters, inputs, self.size**2).uniform_(-bound, bound))
+        self.weight = nn.Parameter(torch.empty(filters, inputs, self.size, self.size).uniform_(-bound, bound))
         self.gain, self.shift = nn.Parameter(torch.ones(filters)), nn.Parameter(torch.zeros(filters))
         self.register_buffer("mean", torch.zeros(outputs))
         self.register_buffer("variance", torch.ones(outputs))
-        self.register_buffer("turnings", _turnings(self.size), persistent=False)
-        # A turned filter reads the channels of the layer before turned with it. Bands do not turn.
-        steps = torch.arange(TURNS)[:, None] * (0 if is_first else inputs // TURNS)
-        self.register_buffer("sources", (torch.arange(inputs) - steps) % inputs, persistent=False)
+        self._channels_a_turn = 0 if is_first else inputs // TURNS  # bands do not turn
 
     def filters(self) -> Tensor:
-        turned = self.weight[:, self.sources].transpose(0, 1).flatten(1, 2) @ self.turnings
-        return turned.reshape(len(self.mean), -1, self.size, self.size)
+        """A turned filter reads the channels of the layer before that are turned with it."""
+        rolled = (self.weight.roll(turn * self._channels_a_turn, 1) for turn in range(TURNS))
+        return torch.cat([weight.rot90(turn, (2, 3)) for turn, weight in enumerate(rolled)])
 
     def forward(self, x: Tensor) -> Tensor:
         y = nn.functional.conv2d(x, self.filters(), None, self.stride, self.size // 2)

@@ -9,7 +9,7 @@ from kanfif_edge.tasks.onboard.tracking import Memory, Sighting, Tracking, estim
 from kanfif_edge.training.onboard.calibration import fitted
 from tests.frames import START
 
-PLAIN = Tracking(width_power=0)
+PLAIN = Tracking(error_power=0, width_power=0)
 
 
 def at(hours):
@@ -118,4 +118,4 @@ def test_fitting_makes_an_overconfident_interval_hold_its_share():
 
     names = ("wind_spread", "frame_noise", "frame_drift", "storm_bias")
     narrow = PLAIN.model_copy(update={name: getattr(PLAIN, name) / 3 for name in names})
-    assert coverage(narrow) < 0.5 and 0.7 <= coverage(fitted(narrow, cases, steps=5)) <= 0.9
+    assert coverage(narrow) < 0.5 and 0.7 <= coverage(fitted(narrow, cases, steps=12)) <= 0.9

@@ -20,7 +20,7 @@ from kanfif_edge.tasks.cyclone import layout, quality
 from kanfif_edge.tasks.cyclone.ranges import POSSIBLE_KELVIN
 from kanfif_edge.tasks.onboard.bulletins import Bulletin, Bulletins, read_bulletins
 from kanfif_edge.tasks.onboard.frames import WINDOW_BAND, Frame, filled, list_frames, read_kelvin, resampled
-from kanfif_edge.tasks.onboard.tracking import Memory, Sighting, Tracking, estimate
+from kanfif_edge.tasks.onboard.tracking import LoneFrames, Memory, Sighting, Tracking, estimate
 from kanfif_edge.tasks.times import format_time
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,6 @@ SCALES = {
 MIDDLE_K, HALF_RANGE_K = 237.5, 62.5  # likewise for pixels, with cold cloud positive
 
 _MOST_MISSING = 0.25
-_ANY_TIME = datetime(2000, 1, 1)
 
 GreySource = Tuple[float, float, float, int]  # width in degrees, kelvin of black and white, width in pixels
 
@@ -83,10 +82,7 @@ class OnboardTask(Task):
         self.graph_inputs = {"frame": shape}
         self.graph_outputs = {"estimates": (len(self.estimates),)}
         self.middles, self.units = np.array([SCALES[name] for name in self.estimates], np.float32).T
-        # A lone frame's logarithms are straight lines in its two features, so three points give them.
-        probes = [Sighting(_ANY_TIME, *values) for values in ((50, 0), (80, 0), (50, 5))]
-        logs = np.log([estimate(config.tracking, probe, Memory())[:3] for probe in probes])
-        self._alone = np.linalg.solve([(1, *probe.features()) for probe in probes], logs)
+        self._lone = LoneFrames(config.tracking)
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> OnboardTask:
@@ -125,10 +121,9 @@ class OnboardTask(Task):
 
     def decode(self, outputs: Sequence[np.ndarray], flags: Flags) -> Prediction:
         values = outputs[0] * self.units + self.middles
-        features = [(1, *Sighting(_ANY_TIME, *row).features()) for row in values[:, :2].tolist()]
-        winds = np.exp(np.reshape(features, (-1, 3)) @ self._alone).astype(np.float32)
-        columns = {**dict(zip(WINDS, winds.T)), **dict(zip(self.estimates, values.T))}
-        beyond = (winds[:, 0] > self.config.strongest_kt).tolist()
+        winds = self._lone.winds(values[:, :2]).astype(np.float32)
+        columns = {**dict(zip(WINDS, winds)), **dict(zip(self.estimates, values.T))}
+        beyond = (winds[0] > self.config.strongest_kt).tolist()
         return Prediction(
             {name: columns[name] for name in self.outputs},
             [own + ("wind_out_of_range",) * is_beyond for own, is_beyond in zip(flags, beyond)],

@@ -25,6 +25,7 @@ _NODE_HOURS = -_STEP_HOURS * np.arange(_NODES, dtype=float)
 _NO_WEIGHT = 1e-9
 _EPOCH = datetime(2000, 1, 1)
 _WEAKEST_KT, _STRONGEST_KT = 10.0, 220.0
+_LOG_LIMITS = math.log(_WEAKEST_KT), math.log(_STRONGEST_KT)
 _SIGMAS_OF_80_PERCENT = 1.2816
 _MOST_MISS_KT, _MOST_MISS_SIGMAS, _MOST_PULL_KT = 22.0, 3.5, 20.0
 
@@ -47,7 +48,8 @@ class Tracking(Settings):
     drift_hours: PositiveFloat = 5.5
     storm_bias: PositiveFloat = 0.06
     bulletin_noise: PositiveFloat = 0.03
-    width_power: float = Field(default=0, ge=-2, le=2)  # how an interval's share changes with the wind
+    error_power: float = Field(default=0, ge=-2, le=2)  # how a frame's errors change with the wind
+    width_power: float = Field(default=0, ge=-2, le=2)  # and how the interval's width does
 
 
 class Sighting(NamedTuple):
@@ -59,7 +61,7 @@ class Sighting(NamedTuple):
 
     def features(self) -> tuple[float, float]:
         wind = min(max(self.wind_kt, _WEAKEST_KT), _STRONGEST_KT)
-        return math.log(wind), self.trend_kt / wind
+        return math.log(wind), min(max(self.trend_kt / wind, -1), 1)
 
 
 class Estimate(NamedTuple):
@@ -82,9 +84,8 @@ class Memory(NamedTuple):
         hours = _hours(sighting.time)
         latest = max(self.hours, hours)
         sums, row = self._seen_at(latest), _step(latest) - _step(hours)
-        if row < _NODES - 1:
-            share = hours / _STEP_HOURS % 1
-            sums[row : row + 2] += np.outer((share, 1 - share), (1, *sighting.features()))
+        share, rows = hours / _STEP_HOURS % 1, sums[row : row + 2]
+        rows += np.outer((share, 1 - share), (1, *sighting.features()))[: len(rows)]
         return Memory(latest, sums)
 
     def before(self, hours: float) -> tuple[np.ndarray, np.ndarray]:
@@ -143,6 +144,21 @@ def estimate(
     return Estimate(wind, wind / factor, wind * factor, flags)
 
 
+class LoneFrames:
+    """`estimate` for many frames that have no past and no bulletin, from a table of it."""
+
+    def __init__(self, tracking: Tracking) -> None:
+        self._weights = (1, tracking.trend_weight)
+        lone = [Sighting(_EPOCH, wind, 0) for wind in np.geomspace(_WEAKEST_KT, _STRONGEST_KT, 100).tolist()]
+        self._grid = [each.features()[0] for each in lone]
+        self._logs = np.log([estimate(tracking, each, Memory())[:3] for each in lone]).T
+
+    def winds(self, sighted: np.ndarray) -> np.ndarray:
+        """(3, N) from the network's wind and trend, (N, 2)."""
+        features = np.reshape([Sighting(_EPOCH, *row).features() for row in sighted.tolist()], (-1, 2))
+        return np.exp([np.interp(features @ self._weights, self._grid, logs) for logs in self._logs])
+
+
 class _Process:
     """The measurements, frames first, with their covariance among themselves and with the wind now."""
 
@@ -157,7 +173,7 @@ class _Process:
     ) -> None:
         self._usual, self._frames = math.log(tracking.usual_kt), len(lags)
         frames = slice(0, len(lags))
-        framed = features @ (1, tracking.trend_weight) - tracking.frame_offset
+        framed = np.clip(features @ (1, tracking.trend_weight), *_LOG_LIMITS) - tracking.frame_offset
         self.values = np.append(framed, [math.log(wind) for _, wind in reports]) - self._usual
         times = np.append(lags + tracking.frame_lead_hours, [*(_hours(time) - now for time, _ in reports), 0])
         gains = np.full(len(times), tracking.wind_spread)
@@ -166,10 +182,11 @@ class _Process:
         scaled = apart / tracking.wind_hours
         joint = (1 + scaled) * np.exp(-scaled) * np.outer(gains, gains)
         drift = tracking.frame_drift**2 * np.exp(apart[frames, frames] / -tracking.drift_hours)
-        joint[frames, frames] += drift + tracking.storm_bias**2
+        sizes = np.exp(tracking.error_power * self.values[frames])
+        joint[frames, frames] += (drift + tracking.storm_bias**2) * np.outer(sizes, sizes)
         # Frames minutes apart share their errors, so more than one an hour adds no certainty.
         noise = np.full(len(self.values), tracking.bulletin_noise**2)
-        noise[frames] = tracking.frame_noise**2 / np.minimum(weights, _STEP_HOURS)
+        noise[frames] = (tracking.frame_noise * sizes) ** 2 / np.minimum(weights, _STEP_HOURS)
         self.covariance, self.with_now = joint[:-1, :-1] + np.diag(noise), joint[-1, :-1]
 
     def kt(self, value: float) -> float:

@@ -9,13 +9,15 @@ from kanfif_edge.tasks.onboard.frames import Frame
 from kanfif_edge.tasks.onboard.tracking import Tracking
 
 _QUANTILES = np.array([0.5, 0.1, 0.9])  # that the wind and its interval's ends stand for
-_ROUNDING_KT = 1.0  # smooths the loss's corner, for the search's sake
+_RESTRAINT = 3  # keeps a constant that the storms say little about near its start
+_ROUNDING_KT = 0.5  # smooths the loss's corner, for the search's sake
 # Bulletins as they come: hours late (None for absent), and their noise in knots before rounding.
 _SCENARIOS = ((None, 0), (None, 0), (3, 2), (6, 4), (12, 0), (12, 2), (24, 0), (24, 3), (42, 0))
 _SIGNED = {
     "frame_lead_hours": 10,
     "frame_offset": 0.2,
     "trend_weight": 1,
+    "error_power": 1,
     "width_power": 1,
 }  # with their units
 _FRAME_ERRORS = ("frame_noise", "frame_drift", "storm_bias")
@@ -38,15 +40,15 @@ def drawn_cases(frames: Sequence[Frame], sighted: np.ndarray, count: int = _CASE
     return cases
 
 
-def _loss(tracking: Tracking, cases: Sequence[Case]) -> float:
-    """The quantile loss, which rewards a close wind and an honest interval together."""
+def _misses(tracking: Tracking, cases: Sequence[Case]) -> np.ndarray:
+    """Errors weighted so that their sizes sum to the quantile loss, which rewards an honest interval too."""
     errors = np.array([case.true_kt for case in cases])[:, None] - winds_of(tracking, cases)
-    return float(((_QUANTILES - 0.5) * errors + np.hypot(errors, _ROUNDING_KT) / 2).mean())
+    return (errors * np.where(errors > 0, _QUANTILES, 1 - _QUANTILES)).ravel()
 
 
 def fitted(start: Tracking, cases: Sequence[Case], steps: int = 15) -> Tracking:
     """All the constants. This needs some twenty storms."""
-    from scipy.optimize import minimize
+    from scipy.optimize import least_squares
 
     def moved(moves: np.ndarray) -> Tracking:
         changes = {
@@ -56,12 +58,14 @@ def fitted(start: Tracking, cases: Sequence[Case], steps: int = 15) -> Tracking:
         return start.model_copy(update=changes)
 
     count = len(Tracking.model_fields)
-    best = minimize(
-        lambda moves: _loss(moved(moves), cases),
+    best = least_squares(
+        lambda moves: np.r_[_misses(moved(moves), cases), _RESTRAINT * moves],
         np.zeros(count),
-        method="L-BFGS-B",
-        bounds=[(-1.5, 1.5)] * count,
-        options={"maxiter": steps, "eps": 1e-4},
+        bounds=(-1.5, 1.5),
+        loss="soft_l1",
+        f_scale=_ROUNDING_KT,
+        max_nfev=steps,
+        ftol=1e-4,
     )
     return Tracking(**{name: float(f"{value:.3g}") for name, value in moved(best.x)})
 
@@ -73,5 +77,5 @@ def rescaled(start: Tracking, frames: Sequence[Frame], sighted: np.ndarray) -> T
         start.model_copy(update={name: getattr(start, name) * scale for name in _FRAME_ERRORS})
         for scale in _ERROR_SCALES
     ]
-    losses = [_loss(choice, cases) for choice in choices]
+    losses = [np.abs(_misses(choice, cases)).mean() for choice in choices]
     return choices[int(np.argmin(losses))] if min(losses) < _WORTHWHILE * losses[0] else start

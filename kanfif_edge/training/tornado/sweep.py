@@ -55,13 +55,14 @@ def sweep(
 
         results = processes.from_leader(claim_folder)
         for number, (folder, run) in enumerate(plan.items(), 1):
+            recipe = Recipe.model_validate(run.recipe)
             known, best = results.runs.get(folder), out / folder / BEST
-            done = known is not None and known.recipe == run.recipe and best.exists()
+            done = known is not None and Recipe.model_validate(known.recipe) == recipe and best.exists()
             log.info("Run %d of %d: %s%s", number, len(plan), folder, ", already done" * done)
             if done:
                 continue
             try:
-                outcome = train(Recipe.model_validate(run.recipe), data, out / folder, device, workers)
+                outcome = train(recipe, data, out / folder, device, workers)
             except CheckError as error:
                 log.warning("%s", error)
             else:

@@ -9,7 +9,6 @@ from kanfif_edge import InputError
 from kanfif_edge.datasets.splits import read_splits
 from kanfif_edge.evaluation.api import evaluate
 from kanfif_edge.tasks.cyclone.vortex import SYNTHETIC_KELVIN
-from kanfif_edge.tasks.cyclone.vortex import SYNTHETIC_KELVIN
 from kanfif_edge.training.family import open_family
 from kanfif_edge.training.loop import train
 from kanfif_edge.training.recipe import read_recipe

@@ -36,20 +36,20 @@ class Tracking(Settings):
     The defaults were fitted to the shipped network's estimates for storms that it had not seen.
     """
 
-    usual_kt: PositiveFloat = 53
-    wind_spread: PositiveFloat = 0.37
-    wind_hours: PositiveFloat = 35
-    frame_lead_hours: float = 6  # clouds change before the wind does
-    frame_gain: PositiveFloat = 0.84
-    frame_offset: float = 0.06
-    trend_weight: float = 0.78
-    frame_noise: PositiveFloat = 0.07
-    frame_drift: PositiveFloat = 0.13
-    drift_hours: PositiveFloat = 5.5
-    storm_bias: PositiveFloat = 0.06
-    bulletin_noise: PositiveFloat = 0.03
-    error_power: float = Field(default=0, ge=-2, le=2)  # how a frame's errors change with the wind
-    width_power: float = Field(default=0, ge=-2, le=2)  # and how the interval's width does
+    usual_kt: PositiveFloat = 61.9
+    wind_spread: PositiveFloat = 0.495
+    wind_hours: PositiveFloat = 38.6
+    frame_lead_hours: float = 4.45  # clouds change before the wind does
+    frame_gain: PositiveFloat = 0.862
+    frame_offset: float = 0.0712
+    trend_weight: float = 0.573
+    frame_noise: PositiveFloat = 0.0877
+    frame_drift: PositiveFloat = 0.152
+    drift_hours: PositiveFloat = 5.28
+    storm_bias: PositiveFloat = 0.0607
+    bulletin_noise: PositiveFloat = 0.0607
+    error_power: float = Field(default=-0.162, ge=-2, le=2)  # how a frame's errors change with the wind
+    width_power: float = Field(default=-0.547, ge=-2, le=2)  # and how the interval's width does
 
 
 class Sighting(NamedTuple):

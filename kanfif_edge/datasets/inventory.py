@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from kanfif_edge.datasets.splits import StormKey, label_fault, storm_keys
 from kanfif_edge.errors import InputError
-from kanfif_edge.tasks.base import data_files
+from kanfif_edge.files.listing import data_files
 from kanfif_edge.tasks.cyclone.layout import VAPOUR_CHANNEL, WINDOW_CHANNEL
 from kanfif_edge.tasks.cyclone.observation import SUFFIXES, Observation, read_image
 from kanfif_edge.tasks.cyclone.quality import judge

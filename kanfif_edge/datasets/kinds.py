@@ -4,8 +4,8 @@ from pathlib import Path
 
 from kanfif_edge.errors import InputError
 from kanfif_edge.families import FAMILIES, part_of
+from kanfif_edge.files.listing import data_files
 from kanfif_edge.report.findings import Findings
-from kanfif_edge.tasks.base import data_files
 from kanfif_edge.tasks.description import read_description
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple, Sequence
 
 from kanfif_edge.errors import InputError
+from kanfif_edge.files.listing import warn_of_unread
 from kanfif_edge.scans import agri, cf, himawari
 from kanfif_edge.scans.scan import NotAScan, Part, Scan
-from kanfif_edge.tasks.base import warn_of_unread
 
 SUFFIXES = (*agri.SUFFIXES, *cf.SUFFIXES, ".dat", ".dat.bz2")  # in lower case
 _FORMATS = "FY-4 AGRI 4000M files, CF netCDF, or Himawari HSD files under their original names"

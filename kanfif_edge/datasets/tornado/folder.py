@@ -12,7 +12,8 @@ from tqdm import tqdm
 from kanfif_edge.datasets.splits import split_folders
 from kanfif_edge.datasets.tornado.catalog import CATALOG, read_catalog
 from kanfif_edge.errors import InputError
-from kanfif_edge.tasks.base import Skipped, data_files
+from kanfif_edge.files.listing import data_files
+from kanfif_edge.tasks.base import Skipped
 from kanfif_edge.tasks.description import read_description
 from kanfif_edge.tasks.tornado.netcdf import SUFFIXES, UNLABELLED, Header, read_header
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kanfif_edge.errors import InputError
+from kanfif_edge.files.listing import data_files, warn_of_unread
 from kanfif_edge.files.packed import read_member
 from kanfif_edge.files.table import MAX_TABLE_BYTES, table_bytes
-from kanfif_edge.tasks.base import data_files, warn_of_unread
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".dat", ".txt", ".gz")
 _USE_IBTRACS = "Give IBTrACS's CSV, which has the same storms with JTWC's values, or JTWC's b-decks."

@@ -12,7 +12,8 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 
 from kanfif_edge.errors import InputError
-from kanfif_edge.tasks.base import Arrays, Item, Scan, Skipped, data_files
+from kanfif_edge.files.listing import data_files
+from kanfif_edge.tasks.base import Arrays, Item, Scan, Skipped
 from kanfif_edge.tasks.cyclone.history import (
     LOOKBACK,
     TOLERANCE,

@@ -11,9 +11,10 @@ import numpy as np
 
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.arrays import read_npy
+from kanfif_edge.files.listing import data_files
 from kanfif_edge.files.pictures import PICTURE_SUFFIXES, read_grey
 from kanfif_edge.files.table import Row, read_table
-from kanfif_edge.tasks.base import Skipped, data_files
+from kanfif_edge.tasks.base import Skipped
 from kanfif_edge.tasks.cyclone import layout
 from kanfif_edge.tasks.cyclone.observation import MAX_STORM_CHARACTERS, SUFFIXES, read_image, read_observation
 from kanfif_edge.tasks.cyclone.ranges import POSSIBLE_KELVIN

@@ -12,11 +12,12 @@ import numpy as np
 
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.arrays import read_npy, read_npz
+from kanfif_edge.files.listing import data_files
 from kanfif_edge.files.pictures import PICTURE_SUFFIXES
 from kanfif_edge.files.table import TABLE_SUFFIXES, Table, heading, table_bytes
 from kanfif_edge.report.results_csv import holds_results
 from kanfif_edge.report.text import printable
-from kanfif_edge.tasks.base import Arrays, Item, Scan, Shape, Skipped, Task, data_files
+from kanfif_edge.tasks.base import Arrays, Item, Scan, Shape, Skipped, Task
 from kanfif_edge.tasks.tensor.columns import (
     as_inputs,
     feature_columns,

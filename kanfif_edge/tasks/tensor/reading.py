@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 from kanfif_edge.errors import InputError
+from kanfif_edge.files.listing import data_files
 from kanfif_edge.files.pictures import PICTURE_SUFFIXES, open_picture
 from kanfif_edge.files.settings import Settings, validate
 from kanfif_edge.files.table import TABLE_SUFFIXES, table_bytes
 from kanfif_edge.report.results_csv import holds_results
 from kanfif_edge.report.text import printable
-from kanfif_edge.tasks.base import Shape, Task, data_files
+from kanfif_edge.tasks.base import Shape, Task
 from kanfif_edge.tasks.tensor.columns import feature_columns, has_header, size_of, whole_table
 from kanfif_edge.tasks.tensor.preprocessing import Preprocessing
 

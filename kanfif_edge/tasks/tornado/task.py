@@ -10,8 +10,9 @@ import numpy as np
 from pydantic import Field
 
 from kanfif_edge.errors import InputError
+from kanfif_edge.files.listing import data_files
 from kanfif_edge.files.settings import Settings, validate
-from kanfif_edge.tasks.base import Arrays, Flags, Item, Prediction, Scan, Skipped, Task, Tolerance, data_files
+from kanfif_edge.tasks.base import Arrays, Flags, Item, Prediction, Scan, Skipped, Task, Tolerance
 from kanfif_edge.tasks.times import format_time
 from kanfif_edge.tasks.tornado.layout import AZIMUTHS, CHANNELS, GATES, INPUT_SHAPES, MASK, SPANS, Pipeline
 from kanfif_edge.tasks.tornado.netcdf import SUFFIXES, read_frame, read_header

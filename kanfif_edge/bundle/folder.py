@@ -124,9 +124,6 @@ class Bundle:
         self._record(files={**files, name: digest}, graphs=[*graphs, graph])
         return self.path / name
 
-    def add_file(self, source: Path, name: str) -> None:
-        self.add_om(source, name.split(".")[1])
-
     def choose(self, chip: str, form: str, runtime: str | None) -> None:
         """Records the form and runtime that every later command uses on the chip."""
         manifest = read_manifest(self.path / MANIFEST)

@@ -15,11 +15,15 @@ FLAG = "outside_fp16_range"
 class Bounds(Settings):
     """A graph input's limits. A sample's values, in order, fall into as many equal runs as there are limits.
 
-    So a small input has limits for each value, and a picture for each channel.
+    So a small input has limits for each value, and a picture for each channel. With a `centre`, a sample
+    must also lie within the ellipsoid about it whose half-axes are `reach`: each value may be extreme, but
+    not all at once.
     """
 
     low: List[float]
     high: List[float]
+    centre: List[float] = []
+    reach: List[float] = []
 
 
 class RangeGuard:
@@ -27,22 +31,24 @@ class RangeGuard:
 
     def __init__(self, bounds: Mapping[str, Bounds], inputs: Sequence[str]) -> None:
         self._limits = [
-            (index, np.array(bounds[name].low, np.float32), np.array(bounds[name].high, np.float32))
-            for index, name in enumerate(inputs)
-            if name in bounds
+            (index, *(np.array(each, np.float32) for each in (own.low, own.high, own.centre, own.reach)))
+            for index, own in enumerate(map(bounds.get, inputs))
+            if own is not None
         ]
 
     def __call__(self, feeds: Sequence[np.ndarray], flags: Flags) -> Flags:
         """`flags`, with ours added where it is due. Both arguments are as a task's `encode` gives them."""
         if not flags:
             return flags
-        for index, low, high in self._limits:
-            least = most = feeds[index].reshape(len(flags), -1)
-            if least.shape[1] != len(low):
-                runs = least.reshape(len(flags), len(low), -1)
+        for index, low, high, centre, reach in self._limits:
+            values = least = most = feeds[index].reshape(len(flags), -1)
+            if values.shape[1] != len(low):
+                runs = values.reshape(len(flags), len(low), -1)
                 least, most = runs.min(axis=2), runs.max(axis=2)
-            outside = (least < low) | (most > high)
+            outside = ((least < low) | (most > high)).any(axis=1)
+            if len(centre):
+                offsets = (values - centre) / reach
+                outside |= np.einsum("ij,ij->i", offsets, offsets) > 1
             if np.count_nonzero(outside):
-                marks = zip(flags, outside.any(axis=1))
-                flags = [(*own, FLAG) if mark and FLAG not in own else own for own, mark in marks]
+                flags = [(*own, FLAG) if out and FLAG not in own else own for own, out in zip(flags, outside)]
         return flags

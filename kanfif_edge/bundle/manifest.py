@@ -8,6 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, ClassVar, Collection, Dict, List, Mapping, Optional, Tuple
 
+import numpy as np
 from typing_extensions import Literal
 
 from kanfif_edge.bundle.fp16_range import Bounds, RangeGuard
@@ -46,9 +47,17 @@ class Error(Settings):
 def errors_of(agreements: Mapping[str, Agreement]) -> dict[str, Error]:
     largest = 3e38  # JSON has no infinity
     return {
-        name: Error(max=min(each.max, largest), mean=min(each.mean, largest))
+        name: Error(max=min(float(each.per_sample.max()), largest), mean=min(each.mean, largest))
         for name, each in agreements.items()
     }
+
+
+class Columns(Settings):
+    """The tolerances of an output's columns, in each precision."""
+
+    shape: Tuple[int, ...]  # in which they broadcast over a sample
+    fp32: List[float]
+    fp16: List[float]
 
 
 class Graph(Settings):
@@ -119,7 +128,8 @@ class Manifest(Versioned):
     trained_on: List[str] = []  # storms that `eval` must not take for held-out ones
     tools: Dict[str, str]
     reference_device: str
-    tolerance: Tolerance
+    tolerance: Tolerance  # where an output has columns, that of the coarsest
+    column_tolerance: Dict[str, Columns] = {}
     checks: Dict[str, Dict[str, Error]]  # what conversion measured: by device, then by output
     approximation: Optional[Dict[str, Error]] = None  # an inexact conversion's error against its original
     keep_fp32: List[str] = []  # nodes that ATC must not lower to FP16
@@ -157,6 +167,12 @@ class Manifest(Versioned):
                 "`convert --all-forms` adds the others."
             )
         return forms[name]
+
+    def tolerances(self, precision: Precision) -> dict[str, float | np.ndarray]:
+        """What `compare` should allow on a device of that precision, column by column."""
+        by_column = self.column_tolerance.items()
+        columns = {name: np.reshape(getattr(each, precision), each.shape) for name, each in by_column}
+        return {**getattr(self.tolerance, precision), **columns}
 
     def choice(self, chip: str) -> Choice:
         """What `qualify` chose for the chip, or else the default form."""

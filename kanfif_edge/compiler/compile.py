@@ -1,7 +1,10 @@
 """Compiles a trained model, proves the result, and only then publishes it."""
 
 import logging
-import math
+import os
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime, timezone
 from importlib.metadata import version
 from pathlib import Path
@@ -11,28 +14,37 @@ import onnx
 import onnx_ir as ir
 
 from kanfif_edge.ascend.chips import Chip, all_chips, find_chip
-from kanfif_edge.bundle.folder import CPU_GRAPH, CURVES, NPU_GRAPH, NPU_GRAPH_FP32, Bundle, publish
-from kanfif_edge.bundle.manifest import CPU_FORM, DEFAULT_FORM, Error, Graph, Manifest, Tensor, errors_of
+from kanfif_edge.bundle.folder import CURVES, STAGES, Bundle, graph_name, publish
+from kanfif_edge.bundle.manifest import CPU_FORM, CPU_GRAPH, Error, Form, Graph, Manifest, errors_of
 from kanfif_edge.bundle.reference import Reference
-from kanfif_edge.compiler.check_inputs import stored_samples, thinned
-from kanfif_edge.compiler.lint import lint
+from kanfif_edge.bundle.stages import stages_bytes
+from kanfif_edge.compiler.board_script import for_board_script
+from kanfif_edge.compiler.check_inputs import require_telling, spread, stored_samples
+from kanfif_edge.compiler.forms import Plan, default_plan, other_plans
 from kanfif_edge.compiler.lowering import lower
+from kanfif_edge.compiler.npu_graph import Proved, lower_for_npu, prove, require_clean_lint, tensor_sizes
 from kanfif_edge.compiler.options import Options
-from kanfif_edge.compiler.precision import keep_fewest_in_fp32
-from kanfif_edge.compiler.proof import Fp16Trial, Prover, describe_miss
-from kanfif_edge.compiler.rewrites.target import CPU, Target
+from kanfif_edge.compiler.precision import Precision
+from kanfif_edge.compiler.probes import Probes
+from kanfif_edge.compiler.proof import Agreements, Fp32Proof
+from kanfif_edge.compiler.rewrites.target import CPU
+from kanfif_edge.compiler.samples import Samples, decoded
+from kanfif_edge.compiler.stages import record_stages
+from kanfif_edge.compiler.tolerance import Allowed, Tolerances, column_tolerances, fixed_tolerances, recorded
 from kanfif_edge.errors import CheckError, InputError
 from kanfif_edge.nets.checkpoint import TrainedModel
 from kanfif_edge.nets.kan.curves import largest_curves
 from kanfif_edge.nets.reference import record_reference
 from kanfif_edge.runtime.onnx_runner import OnnxRunner, open_session
-from kanfif_edge.tasks.base import Arrays, Task, Tolerance
+from kanfif_edge.tasks.base import Arrays
+from kanfif_edge.tasks.tensor.task import TensorTask
 
 log = logging.getLogger(__name__)
 
 _TOOLS = ("kanfif-edge", "torch", "onnx", "onnx-ir", "onnxscript", "onnxruntime", "numpy")
 _CACHE_BYTES = 1 << 20
 _SAMPLES_ALONE = 4
+_PROBED_VALUES = 30_000_000  # that a level's probes may compute
 
 
 def compile_bundle(
@@ -43,50 +55,56 @@ def compile_bundle(
     approximation: dict[str, Error] | None = None,
 ) -> Bundle:
     """`inputs` are those to prove it on. `approximation` is an inexact step's error, to be recorded."""
-    task = trained.task
+    reference, curves = record_reference(trained, inputs), largest_curves(trained.module)
+    if options.board_script:
+        trained = for_board_script(trained)
+    task, plan = trained.task, default_plan(options)
+    examples = Samples(task.feeds(inputs), reference.outputs)
     chips = [find_chip(options.soc)] if options.soc else list(all_chips())
-    reference = record_reference(trained, inputs)
-    prover = Prover(task, reference)
-    tolerance = _tolerance(task, reference, options.tolerance)
+    # A family checks its inputs, and knows what its outputs mean. Of other models we know only the examples.
+    if isinstance(task, TensorTask):
+        tolerances = column_tolerances(trained, examples, options.tolerance)
+    else:
+        tolerances = fixed_tolerances(task.tolerance(reference.outputs), options.tolerance)
 
-    fp32_graph = lower(
-        trained, Target(npu=True, pooling=options.pooling), prover.feeds, options.batch, _unchecked
+    lowered = lower_for_npu(trained, plan, examples, tolerances.fp32)
+    warnings = require_clean_lint(lowered.graph, chips)
+    sizes = [size // plan.batch for size in tensor_sizes(lowered.graph)]
+    probes = None
+    if isinstance(task, TensorTask):
+        require_telling(examples)
+        count = int(np.clip(_PROBED_VALUES // max(1, sum(sizes)), 24, 512))
+        ids = [name for name, own in zip(task.graph_inputs, task.inputs) if own in task.integers]
+        probes = Probes(trained, examples, count, ids)
+    lowered.proof.require_independent_samples()
+    precision = Precision(tolerances, probes, chips, options.allow_fp32)
+    default = prove(trained, plan, lowered, examples, precision)
+    cpu_bytes, cpu_batch, on_cpu = _cpu_graph(trained, examples, tolerances.fp32, sizes)
+
+    proved = [default]
+    if options.all_forms:
+        same_tolerance = replace(precision, tolerances=Tolerances(tolerances.fp32, [default.allowed], []))
+        proved += _other_forms(trained, plan, default, same_tolerance, chips)
+    contents = {CPU_GRAPH: cpu_bytes, CURVES: curves.model_dump_json().encode()}
+    graphs = [Graph(file=CPU_GRAPH, form=CPU_FORM, precision="fp32", batch=cpu_batch)]
+    for form, trial, fp32_graph, _ in proved:
+        half = Graph(file=graph_name(form.name, "onnx"), form=form.name, precision="fp16", batch=form.batch)
+        full = half.model_copy(update={"file": graph_name(form.name, "fp32.onnx"), "precision": "fp32"})
+        graphs += [half, full]
+        contents.update({half.file: _serialise(trial.graph), full.file: _serialise(fp32_graph)})
+    known = _known_answers(default)
+    first = list(examples[known[:1]].feeds)
+    contents[STAGES] = stages_bytes(
+        {each.form.name: record_stages(each.trial, each.form, first) for each in proved}
     )
-    _require_clean_lint(fp32_graph, chips)
 
-    cpu_graph, any_batch = _cpu_graph(trained, prover.feeds)
-    cpu_batch = _cpu_batch(fp32_graph, options.batch) if any_batch else 1
-    cpu_bytes = _serialise(cpu_graph)
-    session = open_session(cpu_bytes, 1)
-    on_cpu = prover.measure(OnnxRunner(session, "cpu", cpu_batch, False), tolerance.fp32)
-    # A model that mixes its samples agrees with itself in one large batch, but not on a sample alone.
-    alone = Prover(task, _thinned(reference, _SAMPLES_ALONE)).measure(
-        OnnxRunner(session, "cpu", 1, False), tolerance.fp32
-    )
-    trial = Fp16Trial(prover, fp32_graph, tolerance.fp16)
-    if not trial.passed and not options.allow_fp32:
-        raise CheckError(
-            f"{trial.fault()}. No bundle was written. "
-            "Check the ranges and the weights, raise --tolerance, or use --allow-fp32."
-        )
-    if miss := describe_miss(on_cpu) or describe_miss(alone):
-        raise CheckError(
-            f"The FP32 graph differs from the unconverted model: {miss}. No bundle was "
-            "written. Check that the model is deterministic and treats each sample on its own."
-        )
-    refused: dict[str, str] = {}
-    if not trial.passed:
-        trial, refused = keep_fewest_in_fp32(trial, all_chips())
-
+    tolerance, column_tolerance = recorded(tolerances.fp32, default.allowed)
     manifest = Manifest(
-        created=datetime.now(timezone.utc),
+        **default.form.model_dump(exclude={"name", "summary", "checks"}),
+        created=datetime.fromtimestamp(
+            float(os.environ.get("SOURCE_DATE_EPOCH") or time.time()), timezone.utc
+        ),
         task=task.record(),
-        inputs=[
-            Tensor(name=name, shape=(options.batch, *shape)) for name, shape in task.graph_inputs.items()
-        ],
-        outputs=[
-            Tensor(name=name, shape=(options.batch, *shape)) for name, shape in task.graph_outputs.items()
-        ],
         cpu_batch=cpu_batch,
         options=options.model_dump(),
         source_sha256=trained.source_sha256,
@@ -95,67 +113,91 @@ def compile_bundle(
         tools={tool: version(tool) for tool in _TOOLS},
         reference_device=reference.origin.device,
         tolerance=tolerance,
-        checks={device: errors_of(each) for device, each in {"cpu": on_cpu, **trial.agreements}.items()},
+        column_tolerance=column_tolerance,
+        checks={"cpu": errors_of(on_cpu), **default.form.checks},
         approximation=approximation,
-        keep_fp32=list(trial.keep_fp32),
-        refused_chips=refused,
-        graphs=[
-            Graph(file=NPU_GRAPH, form=DEFAULT_FORM, precision="fp16", batch=options.batch),
-            Graph(file=NPU_GRAPH_FP32, form=DEFAULT_FORM, precision="fp32", batch=options.batch),
-            Graph(file=CPU_GRAPH, form=CPU_FORM, precision="fp32", batch=cpu_batch),
-        ],
+        other_forms=[each.form for each in proved[1:]],
+        graphs=graphs,
     )
-    contents = {
-        CPU_GRAPH: cpu_bytes,
-        NPU_GRAPH: _serialise(trial.graph),
-        NPU_GRAPH_FP32: _serialise(fp32_graph),
-    }
-    contents[CURVES] = largest_curves(trained.module).model_dump_json().encode()
-    for reason in refused.values():
-        log.warning("%s Use --device cpu, or convert with a larger --tolerance.", reason)
-    return publish(path, manifest, contents, _thinned(reference, stored_samples(task)))
+    for warning in [*warnings, *_precision_warnings(default.form, chips)]:
+        log.warning("%s", warning)
+    if default.allowed is not tolerances.fp16[0]:
+        log.warning(
+            "FP16 cannot hold this model within 0.25%% of each column's range with a margin, so the recorded "
+            "tolerance is wider: %s. To insist on one, give --tolerance.",
+            ", ".join(f"{name} {allowed:.3g}" for name, allowed in tolerance.fp16.items()),
+        )
+    stored = ({name: array[known] for name, array in part.items()} for part in (inputs, reference.outputs))
+    return publish(path, manifest, contents, Reference(*stored, reference.origin))
 
 
-def _unchecked(stage: str, graph: ir.Model) -> None:
-    """The finished graphs are compared below."""
-
-
-def _thinned(reference: Reference, most: int) -> Reference:
-    return Reference(thinned(reference.inputs, most), thinned(reference.outputs, most), reference.origin)
-
-
-def _cpu_graph(trained: TrainedModel, feeds: list[np.ndarray]) -> tuple[ir.Model, bool]:
-    """The graph, and whether it takes any number of samples."""
+def _cpu_graph(
+    trained: TrainedModel, examples: Samples, allowed: Allowed, sizes: Sequence[int]
+) -> tuple[bytes, int, Agreements]:
+    """The proved graph, the samples to run at a time, and its errors. `sizes` are one sample's tensors'."""
+    proof = Fp32Proof(trained, examples, allowed)
+    # As many samples as keep the largest tensor in a core's cache, or a few to share the weights.
+    largest = 4 * max([1, *sizes])
+    batch = max(1, _CACHE_BYTES // largest, min(4, 4 * _CACHE_BYTES // largest))
     try:
-        return lower(trained, CPU, feeds, None, _unchecked), True
+        graph = lower(trained, CPU, examples.feeds, None, proof.note)
     except InputError:  # code such as len(x) ties a graph to one batch size
-        return lower(trained, CPU, feeds, 1, _unchecked), False
+        graph, batch = lower(trained, CPU, examples.feeds, 1, proof.note), 1
+    content = _serialise(graph)
+    session = open_session(content, 1)
+    alone = Fp32Proof(trained, examples[:_SAMPLES_ALONE], allowed)
+    agreements = proof.require(OnnxRunner(session, "cpu", batch, False), "the CPU's graph")
+    alone.require(OnnxRunner(session, "cpu", 1, False), "the CPU's graph on one sample")
+    return content, batch, agreements
 
 
-def _tolerance(task: Task, reference: Reference, asked: float | None) -> Tolerance:
-    default = task.tolerance(reference.outputs)
-    if asked is None:
-        return default
-    # FP32's limit is its own rounding, so it loosens with a larger tolerance but never tightens.
-    fp32 = {name: allowed * max(1, asked / default.fp16[name]) for name, allowed in default.fp32.items()}
-    return Tolerance(fp32=fp32, fp16=dict.fromkeys(default.fp16, asked))
+def _other_forms(
+    trained: TrainedModel, first: Plan, default: Proved, precision: Precision, chips: Sequence[Chip]
+) -> Iterator[Proved]:
+    """Those that differ from every earlier one and pass the same proof."""
+    examples, seen = default.trial.examples, {(_serialise(default.fp32_graph), False)}
+    plans = other_plans(first, trained.lowerable or trained.module)
+    for number, plan in enumerate(plans, 1):
+        log.info("Proving form %d of %d: %s.", number, len(plans), plan.name)
+        try:
+            lowered = lower_for_npu(trained, plan, examples, precision.tolerances.fp32)
+            identity = (_serialise(lowered.graph), plan.fp16_inputs)
+            if identity in seen:
+                continue
+            seen.add(identity)
+            require_clean_lint(lowered.graph, chips)
+            proved = prove(trained, plan, lowered, examples, precision)
+            refused = proved.form.refused_chips
+            if all(chip.soc in refused for chip in chips):
+                raise CheckError(refused[chips[0].soc])
+        except (CheckError, InputError) as error:
+            log.warning("The form %s is left out. %s", plan.name, str(error).partition(" No bundle")[0])
+        else:
+            if not plan.fp16_inputs or proved.form.inputs != default.form.inputs:
+                yield proved
 
 
-def _require_clean_lint(graph: ir.Model, chips: list[Chip]) -> None:
-    for chip in chips:
-        findings = lint(graph, chip)
-        rejected = [str(finding) for finding in findings if finding.verdict == "rejected"]
-        if rejected:
-            raise CheckError("\n  ".join([f"The {chip.soc} cannot run this graph:", *rejected[:10]]))
-        for finding in findings:
-            log.warning("On the %s, %s", chip.soc, finding)
+def _known_answers(proved: Proved) -> np.ndarray:
+    """The examples to store. A near tie is not among them, since a sound device may decide it either way."""
+    trial = proved.trial
+    rows = np.arange(len(trial.examples))
+    if any(values.dtype.kind != "f" for values in trial.examples.expected.values()):
+        flags = decoded(trial.task, trial.run("sim", trial.examples)).flags
+        rows = np.array([row for row in rows if not flags[row]] or rows)
+    return rows[spread(len(rows), stored_samples(trial.task))]
 
 
-def _cpu_batch(graph: ir.Model, batch: int) -> int:
-    """As many samples as keep the largest tensor in a core's cache, or a few to share the weights."""
-    shapes = [value.shape for node in graph.graph for value in node.outputs if value.shape is not None]
-    largest = 4 * max([batch, *(math.prod(shape.numpy()) for shape in shapes)]) // batch
-    return max(1, _CACHE_BYTES // largest, min(4, 4 * _CACHE_BYTES // largest))
+def _precision_warnings(form: Form, chips: Sequence[Chip]) -> Iterator[str]:
+    """One for each family of chips that the user may have."""
+    by_family = {chip.family: chip.soc for chip in reversed(chips) if chip.soc in form.refused_chips}
+    for soc in sorted(by_family.values()):
+        narrower = (
+            f"--soc {soc}, which accepts a narrower range of inputs, or "
+            if len(chips) > 1 and form.fp16_range
+            else ""
+        )
+        remedy = f"There, use --device cpu, or convert with {narrower}a larger --tolerance."
+        yield f"{form.refused_chips[soc]} {remedy}"
 
 
 def _serialise(model: ir.Model) -> bytes:

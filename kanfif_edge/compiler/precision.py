@@ -1,51 +1,172 @@
-"""Finds a small set of nodes to keep in FP32 when FP16 alone is not precise enough."""
+"""Settles a graph's precision: the few nodes to keep in FP32, and the range of inputs over which it holds."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import logging
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product, takewhile
+from typing import NamedTuple
 
-from kanfif_edge.ascend.chips import Chip, operator_table
+import numpy as np
+from tqdm import tqdm
+
+from kanfif_edge.ascend.chips import Chip, all_chips, operator_table
+from kanfif_edge.bundle.fp16_range import Bounds
+from kanfif_edge.compiler.probes import Probes
 from kanfif_edge.compiler.proof import Fp16Trial
+from kanfif_edge.compiler.samples import Samples
+from kanfif_edge.compiler.tolerance import Allowed, Tolerances
+from kanfif_edge.errors import CheckError
 
+log = logging.getLogger(__name__)
+
+# The share of the tolerance that errors may take. Fresh inputs will include worse ones than any tried.
+_MARGIN = 0.6
+_WIDER_MARGIN = 0.5  # for a range beyond the one needed, where probes are sparser
+_SEARCH_MARGIN = 0.85  # of that again: a search fits itself to the samples that it sees
+_SEARCH_SAMPLES = 96
+_WIDER, _NARROWER = (2, 4), (0.5, 0.25, 0)  # levels of the probes
 # Each trial simulates the whole graph, so a large model gets fewer of them.
-_MOST_TRIALS = 200
+_MOST_TRIALS = 48
 _WEIGHT_BUDGET = 300_000_000
 
 
-def keep_fewest_in_fp32(failed: Fp16Trial, chips: Sequence[Chip]) -> tuple[Fp16Trial, dict[str, str]]:
-    """The trial to ship, and why each chip that cannot run it cannot."""
-    refused: dict[str, str] = {}
-    trials = {chip.family: _widest(failed, chip) for chip in chips}  # a family shares its kernels
-    for chip in sorted(chips, key=lambda chip: len(trials[chip.family].keep_fp32)):
-        widest = trials[chip.family]
-        if widest.passed:
-            return _shrink(widest), refused
-        refused[chip.soc] = (
-            f"The {chip.soc} cannot run this model that precisely, even with every node that it can in FP32. "
-            f"{widest.fault()}."
-        )
-    return failed, refused
+class Settled(NamedTuple):
+    trial: Fp16Trial
+    allowed: Allowed
+    refused: dict[str, str]  # by chip, why it cannot run the graph
+    fp16_range: dict[str, Bounds]
 
 
-def _widest(trial: Fp16Trial, chip: Chip) -> Fp16Trial:
-    operators = operator_table().operators
-    nodes = [str(node.name) for node in trial.fp32_graph.graph if operators[node.op_type].runs_in_fp32(chip)]
-    return replace(trial, keep_fp32=nodes)
+class _Goal(NamedTuple):
+    allowed: Allowed
+    samples: list[Samples | None]
+    share: float
+
+    def is_met(self, trial: Fp16Trial) -> bool:
+        held = all(trial.holds(each, self.allowed, self.share) for each in self.samples)
+        return held and not trial.saturation
 
 
-def _shrink(best: Fp16Trial) -> Fp16Trial:
+@dataclass(frozen=True)
+class Precision:
+    """`chips` are those that the user may have. A family that checks its own inputs needs no `probes`."""
+
+    tolerances: Tolerances
+    probes: Probes | None
+    chips: Sequence[Chip]
+    allow_fp32: bool
+
+    def settle(self, plain: Fp16Trial) -> Settled:
+        """Raises CheckError if FP16 is not enough and FP32 is not allowed."""
+        rounds, wanted = self._goals(plain.examples), self.tolerances.fp16[0]
+        if rounds[0][0].is_met(plain):
+            return Settled(plain, wanted, {}, self._range(plain, wanted))
+        widest = {chip.family: self._widest(plain, chip) for chip in all_chips()}  # a family shares kernels
+        others = [chip for chip in all_chips() if chip not in self.chips]
+        for chips, goals in product([self.chips, others], rounds):
+            for chip, goal in product(chips, goals):
+                if goal.is_met(widest[chip.family]):
+                    best = plain if goal.is_met(plain) else self._fewest(plain, widest[chip.family], goal)
+                    unable = [each for each in all_chips() if not _can_run(best, widest[each.family])]
+                    refused = {each.soc: _refusal(each, widest[each.family], wanted) for each in unable}
+                    return Settled(best, goal.allowed, refused, self._range(best, goal.allowed))
+        if not self.allow_fp32:
+            raise CheckError(
+                f"{plain.fault(wanted)}. No bundle was written. "
+                "Check the ranges and the weights, raise --tolerance, or use --allow-fp32."
+            )
+        refused = {chip.soc: _refusal(chip, widest[chip.family], wanted) for chip in all_chips()}
+        nowhere = dict.fromkeys(plain.task.graph_inputs, Bounds(low=[1], high=[-1]))
+        return Settled(plain, wanted, refused, nowhere)
+
+    def _goals(self, examples: Samples) -> list[list[_Goal]]:
+        """Rounds of goals, each easier than the last. Every chip tries a round before any tries the next."""
+        if self.probes is None:
+            return [[_Goal(allowed, [examples], 1) for allowed in self.tolerances.fp16]]
+        return [
+            [_Goal(allowed, [examples, self.probes.at(1)], _MARGIN) for allowed in self.tolerances.fp16],
+            [_Goal(allowed, [examples, self.probes.at(0)], _MARGIN) for allowed in self.tolerances.fp16],
+            [_Goal(allowed, [examples], _MARGIN) for allowed in self.tolerances.fp16],
+            [_Goal(allowed, [examples], _MARGIN) for allowed in self.tolerances.last_resort],
+        ]
+
+    def _widest(self, plain: Fp16Trial, chip: Chip) -> Fp16Trial:
+        if not self.allow_fp32:
+            return plain
+        operators = operator_table().operators
+        able = [node for node in plain.fp32_graph.graph if operators[node.op_type].runs_in_fp32(chip)]
+        return replace(plain, keep_fp32=[str(node.name) for node in able])
+
+    def _fewest(self, plain: Fp16Trial, widest: Fp16Trial, goal: _Goal) -> Fp16Trial:
+        """The narrowest trial of a search that also meets the goal, most of whose samples it never saw."""
+        seen = plain.examples[::2]
+        if self.probes is not None and len(goal.samples) > 1:
+            own = self.probes.at(1 if goal.samples[1] is self.probes.at(1) else 0, seed=1)
+            seen = seen if own is None else seen + own
+        seen = seen[np.argsort(-plain.shares("sim", seen, goal.allowed), kind="stable")[:_SEARCH_SAMPLES]]
+        share = max(_SEARCH_MARGIN * goal.share, widest.worst_share(seen, goal.allowed))
+        log.info("FP16 alone is not precise enough. Searching for the fewest nodes to keep in FP32.")
+
+        def passes(kept: list[str]) -> bool:
+            trial = replace(plain, keep_fp32=kept)
+            return trial.holds(seen, goal.allowed, share) and not (plain.saturation and trial.saturation)
+
+        steps = [replace(plain, keep_fp32=kept) for kept in _shrink(widest, plain.keep_fp32, passes)]
+        return next((trial for trial in reversed(steps) if goal.is_met(trial)), widest)
+
+    def _range(self, trial: Fp16Trial, allowed: Allowed) -> dict[str, Bounds]:
+        probes = self.probes
+        if probes is None:
+            return {}
+
+        def holds(level: float) -> bool:
+            return trial.holds(probes.at(level), allowed, _MARGIN if level <= 1 else _WIDER_MARGIN)
+
+        if holds(1):
+            return probes.bounds(max([1, *takewhile(holds, _WIDER)]))
+        level = next(filter(holds, _NARROWER), None)
+        if level is None:
+            log.warning(
+                "In FP16 this model holds on its examples, but not on every mixture of their values, and a "
+                "sample within their range gets no flag. Try more of yours with `parity --data`."
+            )
+        return probes.bounds(level or 0)
+
+
+def _can_run(trial: Fp16Trial, widest: Fp16Trial) -> bool:
+    return set(trial.keep_fp32) <= set(widest.keep_fp32)
+
+
+def _refusal(chip: Chip, widest: Fp16Trial, allowed: Allowed) -> str:
+    held = widest.holds(widest.examples, allowed, _MARGIN) and not widest.saturation
+    fault = "It needs FP32 in operators for which that chip has only FP16" if held else widest.fault(allowed)
+    return (
+        f"The {chip.soc} cannot run this model that precisely, even with every node that it can in FP32. "
+        f"{fault}."
+    )
+
+
+def _shrink(
+    widest: Fp16Trial, needed: Collection[str], passes: Callable[[list[str]], bool]
+) -> Iterator[list[str]]:
     """Drops ever shorter runs of nodes, until no single one can go or the trials run out."""
-    constants = best.fp32_graph.graph.initializers.values()
+    constants = widest.fp32_graph.graph.initializers.values()
     weights = sum(value.const_value.size for value in constants if value.const_value is not None)
-    trials = min(_MOST_TRIALS, max(8, _WEIGHT_BUDGET // max(weights, 1)))
-    run = max(1, len(best.keep_fp32) // 2)
-    while trials:
-        before, start = len(best.keep_fp32), 0
-        while start < len(best.keep_fp32) and trials:
-            kept = list(best.keep_fp32)
-            trial = replace(best, keep_fp32=kept[:start] + kept[start + run :])
-            best, start = (trial, start) if trial.passed else (best, start + run)
-            trials -= 1
-        if run == 1 and len(best.keep_fp32) == before:
-            break
-        run = max(1, run // 2)
-    return best
+    most = min(_MOST_TRIALS, max(8, _WEIGHT_BUDGET // max(weights, 1)))
+    kept = [name for name in widest.keep_fp32 if name not in needed]
+    run, trials = max(1, len(kept) // 2), 0
+    with tqdm(desc="FP32 search", total=most, unit="trial", leave=False, disable=None) as progress:
+        while trials < most:
+            before, start = len(kept), 0
+            while start < len(kept) and trials < most:
+                fewer = kept[:start] + kept[start + run :]
+                if passes([*needed, *fewer]):
+                    kept = fewer
+                    yield [*needed, *kept]
+                else:
+                    start += run
+                trials += 1
+                progress.update()
+            if run == 1 and len(kept) == before:
+                break
+            run = max(1, run // 2)

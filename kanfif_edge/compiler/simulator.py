@@ -11,12 +11,11 @@ import onnx
 import onnx_ir as ir
 
 from kanfif_edge.compiler.passes.editing import Emitter, attribute, constant_of, redirect, retype
-from kanfif_edge.compiler.passes.fp16 import FP16, FP32, LARGEST, SMALLEST_NORMAL
+from kanfif_edge.compiler.passes.fp16 import FP16, FP32, LARGEST, MOVES, SMALLEST_NORMAL
 from kanfif_edge.runtime.onnx_runner import OnnxRunner, open_session
 from kanfif_edge.runtime.runner import joined
 
-# These only move or choose values that are already rounded.
-_EXACT = {"Concat", "Gather", "MaxPool", "Relu", "Reshape", "Slice", "Split", "Transpose", "Unsqueeze"}
+_EXACT = {*MOVES, "MaxPool", "Relu"}  # these only move or choose values that are already rounded
 
 
 def open_simulator(graph: bytes, flush: bool, threads: int) -> OnnxRunner:
@@ -42,7 +41,13 @@ def with_rounding(model: ir.Model, flush: bool) -> ir.Model:
             array = np.where(flush & (np.abs(array) < SMALLEST_NORMAL), 0, array).astype(np.float32)
             value.const_value = ir.tensor(array, name=value.name)
             retype(value, FP32)
-    for node in list(model.graph):
+    nodes = list(model.graph)
+    for index, value in enumerate(model.graph.inputs):
+        if value.dtype == FP16:
+            retype(value, FP32)
+            uses = value.uses()
+            redirect(value, _rounded(value, Emitter(nodes[0], tag=f"round_input{index}_"), flush), uses)
+    for node in nodes:
         if node.op_type == "Cast" and attribute(node, "to") == FP16:
             node.attributes.add(ir.AttrInt64("to", FP32))
         emit = Emitter(node, after=True, tag="round_")

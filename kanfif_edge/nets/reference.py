@@ -1,16 +1,17 @@
 """Runs an unconverted model, to record what a conversion must reproduce."""
 
-import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
 
 import numpy as np
 import torch
+from torch import nn
 
 from kanfif_edge.bundle.reference import Origin, Reference
 from kanfif_edge.errors import DeviceError, InputError
 from kanfif_edge.nets.checkpoint import TrainedModel
+from kanfif_edge.nets.copies import copied
 from kanfif_edge.runtime.runner import joined
 from kanfif_edge.tasks.base import Arrays
 
@@ -39,21 +40,27 @@ def _allowing_tf32(allowed: bool) -> Iterator[None]:
         cudnn.allow_tf32, matmul.allow_tf32 = before
 
 
+def run_original(module: nn.Module, feeds: Sequence[np.ndarray], device: str = "cpu") -> list[np.ndarray]:
+    """The graph outputs that a module on `device` gives for any number of samples."""
+    batch = max(1, _BATCH_BYTES // sum(feed[0].nbytes for feed in feeds))
+    parts = []
+    with torch.no_grad():
+        for start in range(0, len(feeds[0]), batch):
+            result = module(*(torch.tensor(feed[start : start + batch], device=device) for feed in feeds))
+            parts.append(
+                [output.cpu().numpy() for output in ((result,) if torch.is_tensor(result) else result)]
+            )
+    return joined(parts)
+
+
 def record_reference(
     trained: TrainedModel, inputs: Arrays, device: str = "cpu", tf32: bool = False
 ) -> Reference:
     feeds, flags = trained.task.encode(inputs)
     on_cuda = torch.device(device).type == "cuda"
-    module = copy.deepcopy(trained.module).to(device) if on_cuda else trained.module
-    batch = max(1, _BATCH_BYTES // sum(feed[0].nbytes for feed in feeds))
-    parts = []
-    with torch.no_grad(), _allowing_tf32(tf32) if on_cuda else nullcontext():
-        for start in range(0, len(flags), batch):
-            result = module(*(torch.tensor(feed[start : start + batch], device=device) for feed in feeds))
-            parts.append(
-                [output.cpu().numpy() for output in ((result,) if torch.is_tensor(result) else result)]
-            )
-    outputs = dict(trained.task.decode(joined(parts), flags))
+    module = copied(trained.module).to(device) if on_cuda else trained.module
+    with _allowing_tf32(tf32) if on_cuda else nullcontext():
+        outputs = dict(trained.task.decode(run_original(module, feeds, device), flags))
     for name, output in outputs.items():
         if not np.isfinite(output).all():
             raise InputError(

@@ -8,31 +8,48 @@ import numpy as np
 
 
 class Agreement(NamedTuple):
-    """One output's errors. Where a value is not finite, the error is infinite."""
+    """One output's errors. Where a value is not finite, the error is infinite.
+
+    Where columns have tolerances of their own, `tolerance` and `max` are those of the worst `column`.
+    """
 
     tolerance: float
     max: float
     mean: float
     bias: float
     per_sample: np.ndarray  # each sample's largest absolute error
+    column: int | None = None
 
     @property
     def passed(self) -> bool:
         return self.max <= self.tolerance
 
 
+def signed_error(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        error = actual.astype(np.float64) - expected
+    return np.where(np.isfinite(error), error, np.inf)
+
+
 def compare(
-    actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray], tolerance: Mapping[str, float]
+    actual: Mapping[str, np.ndarray],
+    expected: Mapping[str, np.ndarray],
+    tolerance: Mapping[str, float | np.ndarray],
 ) -> dict[str, Agreement]:
-    """Compares the outputs that `tolerance` names."""
+    """Compares the outputs that `tolerance` names. An array there broadcasts along one axis of a sample."""
     agreements = {}
     for name, allowed in tolerance.items():
-        with np.errstate(invalid="ignore"):
-            error = actual[name].astype(np.float64) - expected[name]
-        error = np.where(np.isfinite(error), error, np.inf).reshape(len(error), -1)
+        error = signed_error(actual[name], expected[name])
         size = np.abs(error)
+        per_sample = size.reshape(len(size), -1).max(axis=1)
+        worst, column = per_sample.max(), None
+        if isinstance(allowed, np.ndarray):
+            place = int((size / allowed).argmax())
+            columns = np.broadcast_to(np.arange(allowed.size).reshape(allowed.shape), size.shape)
+            column = int(columns.flat[place])
+            worst, allowed = size.flat[place], float(allowed.flat[column])
         agreements[name] = Agreement(
-            allowed, float(size.max()), float(size.mean()), float(error.mean()), size.max(axis=1)
+            allowed, float(worst), float(size.mean()), float(error.mean()), per_sample, column
         )
     return agreements
 
@@ -40,7 +57,8 @@ def compare(
 def misses(agreements: Mapping[str, Agreement]) -> list[str]:
     """A phrase for each output that is past its tolerance."""
     return [
-        f"{name} is off by up to {agreement.max:.3g}, over the tolerance of {agreement.tolerance:.3g}"
-        for name, agreement in agreements.items()
-        if not agreement.passed
+        f"{name if each.column is None else f'column {each.column} of {name}'} is off by up to "
+        f"{each.max:.3g}, over the tolerance of {each.tolerance:.3g}"
+        for name, each in agreements.items()
+        if not each.passed
     ]

@@ -49,6 +49,11 @@ def assert_is_a_deploy_graph(path, batch):
     assert signature == [(name, onnx.TensorProto.FLOAT, [batch, *shape]) for name, shape in shapes.items()]
     inside = [value.type.tensor_type.elem_type for value in graph.value_info]
     assert onnx.TensorProto.FLOAT not in inside + [tensor.data_type for tensor in graph.initializer]
+    ranks = {tensor.name: len(tensor.dims) for tensor in graph.initializer}
+    ranks.update({value.name: len(value.type.tensor_type.shape.dim) for value in graph.value_info})
+    assert all(
+        ranks[node.input[0]] == ranks[node.input[1]] for node in graph.node if node.op_type == "MatMul"
+    )
     return graph
 
 
@@ -76,9 +81,9 @@ def test_the_authors_network_loses_nothing(name, shared, tmp_path):
             assert error.max() <= most and error.mean() <= mean, (device, column)
     graph = assert_is_a_deploy_graph(out / "model.onnx", batch=1)
     if name == "kan":
-        assert len(graph.node) <= 150
+        assert sum(node.op_type != "Reshape" for node in graph.node) <= 110
+        assert sum(len(tensor.raw_data) for tensor in graph.initializer) <= 2_000_000
         assert "Transpose" not in {node.op_type for node in graph.node}
-        assert (out / "model.onnx").stat().st_size <= 2_300_000
 
 
 def test_uneven_knots_two_stage_pooling_and_batches_stay_exact(tmp_path):

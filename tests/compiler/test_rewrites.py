@@ -1,5 +1,7 @@
 """Each rewrite preserves outputs."""
 
+from typing import get_args
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from kanfif_edge.compiler.rewrites import rewrite
-from kanfif_edge.compiler.rewrites.target import CPU, Target
+from kanfif_edge.compiler.rewrites.target import CPU, SplineForm, Target
 from kanfif_edge.nets.kan.rbf import RbfLayer
 from kanfif_edge.nets.kan.spline import SplineLayer
 from tests.models import small_kanfif
@@ -28,11 +30,11 @@ def seeded():
     inputs=st.sampled_from([1, 3, 8, 9, 14]),
     outputs=st.sampled_from([1, 5, 70, 400]),
     intervals=st.sampled_from([1, 2, 5, 13, 40]),
-    degree=st.integers(1, 5),
+    degree=st.sampled_from([1, 2, 3, 4, 5, 6, 9, 14]),
     uniform=st.booleans(),
     shift=st.sampled_from([0, 0.3, -5]),
     scaled=st.booleans(),
-    target=st.sampled_from([CPU, NPU]),
+    target=st.sampled_from([CPU, NPU, *(NPU._replace(splines=form) for form in get_args(SplineForm))]),
     seed=st.integers(0, 999),
 )
 def test_a_lowered_spline_equals_scipys(
@@ -121,7 +123,7 @@ def test_an_unrolled_network_equals_torchs(kind, options):
     ],
     ids=str,
 )
-@pytest.mark.parametrize("target", [CPU, NPU, Target(npu=True, pooling="two-stage")])
+@pytest.mark.parametrize("target", [CPU, NPU, Target(npu=True, pooling="two-stage", fused=False)])
 def test_every_kanfif_variant_equals_the_textbook_network(kinds, target):
     network = small_kanfif(**kinds)
     inputs = 1.4 * torch.rand(3, 3, 5) - 0.2, torch.rand(3, 8, 156, 156) * torch.rand(3, 1, 156, 1)

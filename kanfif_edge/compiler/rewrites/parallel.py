@@ -62,7 +62,7 @@ def parallel(layers: Sequence[nn.Module], columns: Sequence[Columns], target: Ta
     if knots is None:
         return Separate(layers, columns)
     outputs = spans(*(layer.out_features for layer in splines))
-    features = features_for(knots, splines[0].degree, splines[0].activation, outputs[-1].stop, target)
+    features = features_for(splines, knots, target)
     weights = [features.weights(layer, read) for layer, read in zip(splines, indices)]
     joined = torch.zeros(features.rows, len(knots), outputs[-1].stop, dtype=torch.float64)
     if joined.numel() - sum(weight.numel() for weight in weights) > _MOST_ZEROS:

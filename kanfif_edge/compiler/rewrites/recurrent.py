@@ -1,17 +1,18 @@
 """An LSTM or GRU over a short, fixed sequence as straight-line arithmetic."""
 
+import copy
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from kanfif_edge.compiler.rewrites.product import Product
+from kanfif_edge.compiler.rewrites.product import Product, register_constants
 from kanfif_edge.compiler.rewrites.target import Target
 from kanfif_edge.errors import InputError
 
 MAX_STEPS = 64
 
-State = tuple[Tensor, ...]  # (hidden, cell) for an LSTM, (hidden,) for a GRU; each (N, 1, width)
+State = tuple[Tensor, ...]  # (hidden, cell) for an LSTM, (hidden,) for a GRU; each (N, width)
 
 
 class _Direction(nn.Module):
@@ -35,7 +36,7 @@ class _Direction(nn.Module):
         self.projection = nn.Identity() if projection is None else Product(projection.T)
 
     def forward(self, x: Tensor, state: State | None, backwards: bool) -> tuple[list[Tensor], State]:
-        steps = self.inward(x).split(1, 1)
+        steps = self.inward(x).flatten(1).chunk(x.shape[1], 1)  # matrices, as the chip's products are
         outputs = []
         for step in reversed(steps) if backwards else steps:
             state = self._lstm_step(step, state) if self.is_lstm else self._gru_step(step, state)
@@ -61,6 +62,20 @@ class _Direction(nn.Module):
         return (candidate + keep * (-candidate if state is None else state[0] - candidate),)
 
 
+class _WholeLstm(nn.LSTM):
+    """Rewrites go by exact type, so they leave this one alone."""
+
+
+class _WholeGru(nn.GRU):
+    """Likewise."""
+
+
+def _kept_whole(network: nn.RNNBase) -> nn.Module:
+    whole = copy.copy(network)
+    whole.__class__ = _WholeLstm if isinstance(network, nn.LSTM) else _WholeGru
+    return whole
+
+
 class Unrolled(nn.Module):
     """Called as the network that it replaces."""
 
@@ -70,6 +85,8 @@ class Unrolled(nn.Module):
         for name in ("input_size", "hidden_size", "num_layers", "bidirectional", "batch_first", "proj_size"):
             setattr(self, name, getattr(network, name))
         self.is_lstm = isinstance(network, nn.LSTM)
+        # For long sequences. ONNX's own operators have no projection.
+        self.whole = None if network.proj_size else _kept_whole(network)
         self.ways = ("", "_reverse") if network.bidirectional else ("",)
         self.directions = nn.ModuleList(
             _Direction(network, f"_l{layer}{way}") for layer in range(network.num_layers) for way in self.ways
@@ -79,23 +96,26 @@ class Unrolled(nn.Module):
         """Users' code calls this for cuDNN's sake, and there is nothing to flatten here."""
 
     def forward(self, x: Tensor, hx: Any = None) -> tuple[Tensor, Any]:
-        x = x if self.batch_first else x.transpose(0, 1)
-        if x.ndim != 3 or x.shape[1] > MAX_STEPS:
+        unrollable = x.ndim == 3 and x.shape[int(self.batch_first)] <= MAX_STEPS
+        if not unrollable and self.whole is not None:
+            return self.whole(x, hx)
+        if not unrollable:
             raise InputError(
-                f"its input has shape {tuple(x.shape)}, not a batch of at most {MAX_STEPS} steps"
+                f"with a projection it takes a batch of at most {MAX_STEPS} steps, not {tuple(x.shape)}"
             )
+        x = x if self.batch_first else x.transpose(0, 1)
         initial = hx if self.is_lstm else (hx,)
         finals: list[State] = []
         while len(finals) < len(self.directions):
             sequences = []
             for way in self.ways:
                 index = len(finals)
-                state = None if hx is None else tuple(part[index].unsqueeze(1) for part in initial)
+                state = None if hx is None else tuple(part[index] for part in initial)
                 outputs, state = self.directions[index](x, state, bool(way))
-                sequences.append(torch.cat(outputs, 1))
+                sequences.append(torch.cat(outputs, 1).unflatten(1, (len(outputs), -1)))
                 finals.append(state)
             x = torch.cat(sequences, -1)
-        final = tuple(torch.stack([part.squeeze(1) for part in parts]) for parts in zip(*finals))
+        final = tuple(torch.stack(parts) for parts in zip(*finals))
         return x if self.batch_first else x.transpose(0, 1), final if self.is_lstm else final[0]
 
 
@@ -104,14 +124,31 @@ def lower_recurrent(network: nn.RNNBase, target: Target) -> nn.Module:
     return Unrolled(network) if target.npu or network.proj_size else network
 
 
+class _Pointwise(nn.Module):
+    """A product and its bias in one operator: a convolution over a 1x1 picture for each step."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, product: Product) -> None:
+        super().__init__()
+        register_constants(self, weight=product.weight.T[..., None, None], bias=product.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        steps = nn.functional.conv2d(x.reshape(-1, x.shape[2], 1, 1), self.weight, self.bias)
+        return steps.reshape(-1, x.shape[1] * len(self.bias))
+
+
 class LastHidden(nn.Module):
     """The last output, (N, 1, width), of a one-layer, batch-first network that starts from zero."""
 
-    def __init__(self, network: nn.LSTM, target: Target) -> None:
+    def __init__(self, network: nn.LSTM, target: Target, fused: bool = False) -> None:
         super().__init__()
-        self.lstm = _Direction(network, "_l0") if target.npu else network
+        self.lstm: Any = _Direction(network, "_l0") if target.npu else network
+        if target.npu and fused:
+            self.lstm.inward = _Pointwise(self.lstm.inward)
 
     def forward(self, x: Tensor) -> Tensor:
         if isinstance(self.lstm, _Direction):
-            return self.lstm(x, None, False)[0][-1]
+            return self.lstm(x, None, False)[0][-1].reshape(-1, 1, self.lstm.size)
         return self.lstm(x)[1][0].reshape(-1, 1, self.lstm.hidden_size)

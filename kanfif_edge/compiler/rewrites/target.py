@@ -10,6 +10,7 @@ class Target(NamedTuple):
     npu: bool
     pooling: Pooling = "matmul"
     splines: SplineForm | None = None  # by default, the cheapest that is well conditioned
+    fused: bool = True  # False keeps KAN-FIF's branches in operators of their own
     rewritten: bool = True  # False for the model as it was written, which is a baseline
 
 

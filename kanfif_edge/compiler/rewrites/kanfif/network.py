@@ -5,8 +5,9 @@ import math
 import torch
 from torch import Tensor, nn
 
-from kanfif_edge.compiler.rewrites.kanfif.attention import JointAttention
+from kanfif_edge.compiler.rewrites.kanfif.attention import JointAttention, features_and_weights
 from kanfif_edge.compiler.rewrites.kanfif.convolutions import FoldedConvBlock
+from kanfif_edge.compiler.rewrites.kanfif.fused import FusedKanFif, can_fuse
 from kanfif_edge.compiler.rewrites.kanfif.rings import rings_for
 from kanfif_edge.compiler.rewrites.parallel import parallel, spans
 from kanfif_edge.compiler.rewrites.recurrent import LastHidden
@@ -16,7 +17,15 @@ from kanfif_edge.nets.kanfif.network import KanFif
 from kanfif_edge.tasks.cyclone.layout import TRACK_SHAPE
 
 
-class DeployedKanFif(nn.Module):
+def deploy_kanfif(network: KanFif, target: Target) -> nn.Module:
+    fused = target.npu and target.fused and target.splines is None and can_fuse(network)
+    return FusedKanFif(network, target) if fused else _SideBySide(network, target)
+
+
+DeployedKanFif = deploy_kanfif
+
+
+class _SideBySide(nn.Module):
     def __init__(self, network: KanFif, target: Target) -> None:
         super().__init__()
         self.widths = widths = network.config.widths
@@ -29,7 +38,8 @@ class DeployedKanFif(nn.Module):
         )
         self.rings = rings_for(target)
         tasks = [network.wind_attention, network.rmw_attention]
-        self.attention = JointAttention(tasks, target)
+        self.ring_features, weight, bias = features_and_weights([task.qv_layer for task in tasks], target)
+        self.attention = JointAttention(tasks, weight, bias, target)
 
         wind, rmw, past = spans(widths.attention, widths.attention, widths.past)
         self.proj = parallel([task.proj for task in tasks], [[wind, past], [rmw, past]], target)
@@ -48,7 +58,7 @@ class DeployedKanFif(nn.Module):
         track = self.shared_lstm(seq_input)
         track = track if track.ndim == 3 else track.unsqueeze(1)
         shared = self.extraction(torch.cat([track, self.conv_block(img_input)], 2))
-        attended = self.attention(self.rings(img_input))
+        attended = self.attention(self.ring_features(self.rings(img_input)))
         tasks = self.proj(torch.cat([attended, shared[..., : self.widths.past]], 2))
         wind, rmw = self.decoder(torch.cat([tasks, tasks + self.constraint(tasks), shared], 2)).split(1, 2)
         return wind.reshape(-1), rmw.reshape(-1)

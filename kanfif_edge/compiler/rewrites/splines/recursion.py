@@ -1,4 +1,7 @@
-"""Cox-de Boor without comparisons: for wide layers on uneven knots, whose ramps would need large weights."""
+"""Cox-de Boor without comparisons. Each function is exactly zero outside its knots, at any degree.
+
+It takes the most operators, so it serves where the ramps' powers would need many weights, or would cancel.
+"""
 
 import torch
 from torch import Tensor, nn

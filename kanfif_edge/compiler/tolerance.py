@@ -1,0 +1,106 @@
+"""How close each output must come, column by column."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from kanfif_edge.bundle.manifest import Columns
+from kanfif_edge.compiler.samples import Samples, answered
+from kanfif_edge.nets.checkpoint import TrainedModel
+from kanfif_edge.tasks.base import Tolerance
+
+Allowed = Mapping[str, float | np.ndarray]
+
+_FP32_SHARE, _FP16_SHARE = 1e-4, 2.5e-3  # of a column's range
+_FP32_RESOLUTION = 2e-5  # of a column's size, which a deep network's sums can reach
+_STEPS = (1, 1.5, 2.4)  # by which the FP16 tolerance may widen, rather than lose a chip
+_MOST_COLUMNS = 4096
+_NOISE_SAMPLES = 64
+_EXACT = 0.5  # for whole numbers
+
+
+class Tolerances(NamedTuple):
+    """`fp16` is what is wanted, then what may be settled for, and `last_resort` what the format can hold."""
+
+    fp32: Allowed
+    fp16: list[Allowed]
+    last_resort: list[Allowed]
+
+
+def fixed_tolerances(default: Tolerance, asked: float | None) -> Tolerances:
+    """For a family that knows what its outputs mean."""
+    return _as_asked(Tolerances(default.fp32, [default.fp16], []), asked)
+
+
+def column_tolerances(trained: TrainedModel, examples: Samples, asked: float | None) -> Tolerances:
+    """A share of each column's own range, so that a price does not hide the score beside it."""
+    whole = trained.task.tolerance(examples.expected)
+    noise = _rounding_noise(trained, examples[:_NOISE_SAMPLES])
+    fp32: dict[str, float | np.ndarray] = {}
+    fp16, coarse = dict(fp32), dict(fp32)
+    for name, values in examples.expected.items():
+        if values.dtype.kind != "f":
+            fp32[name] = fp16[name] = coarse[name] = _EXACT
+            continue
+        axes = _axes_within_a_column(values)
+        span, size = np.ptp(values, axes, keepdims=True)[0], np.abs(values).max(axes, keepdims=True)[0]
+        span, size = np.where(span > 0, span, np.inf), size.astype(np.float64)
+        # Nothing can be held closer to the original than that is to itself.
+        floor = np.maximum(4 * noise[name].max(axes, keepdims=True)[0], 1e-6 * size)
+        fine = np.minimum(whole.fp32[name], np.maximum(_FP32_SHARE * span, _FP32_RESOLUTION * size))
+        half = np.minimum(whole.fp16[name], _FP16_SHARE * span)
+        loose = 2 * np.minimum(whole.fp16[name], _FP16_SHARE * np.maximum(span, size))
+        for allowed, share in ((fp32, fine), (fp16, half), (coarse, loose)):
+            limits = np.maximum(share, floor if allowed is fp32 else 2 * floor)
+            allowed[name] = limits if limits.size > 1 else float(limits.item())
+    steps = [{name: allowed * step for name, allowed in fp16.items()} for step in _STEPS]
+    exact = {name: _EXACT for name, values in examples.expected.items() if values.dtype.kind != "f"}
+    tolerances = _as_asked(Tolerances(fp32, steps, [coarse]), asked)
+    return tolerances._replace(fp16=[{**step, **exact} for step in tolerances.fp16])
+
+
+def _as_asked(default: Tolerances, asked: float | None) -> Tolerances:
+    if asked is None:
+        return default
+    # FP32's limit is its own rounding, so it loosens with a larger tolerance but never tightens.
+    looser = {name: max(1.0, asked / float(np.max(allowed))) for name, allowed in default.fp16[0].items()}
+    fp32 = {name: allowed * looser[name] for name, allowed in default.fp32.items()}
+    return Tolerances(fp32, [dict.fromkeys(looser, asked)], [])
+
+
+def _axes_within_a_column(values: np.ndarray) -> tuple[int, ...]:
+    """All but a sample's first or last axis: whichever has the more unequal ranges along it."""
+    every = tuple(range(values.ndim))
+    choices = []
+    for axis in sorted({1, values.ndim - 1} & set(every[1:])):
+        if values.min() >= 0 and np.allclose(values.sum(axis), 1, atol=1e-4):
+            return every  # probabilities share one unit, however unlikely a class is
+        others = every[:axis] + every[axis + 1 :]
+        spans = np.ptp(values, others)
+        if values.shape[axis] <= _MOST_COLUMNS and spans.any():
+            choices.append((spans[spans > 0].min() / spans.max(), others))
+    return min(choices)[1] if choices else every
+
+
+def _rounding_noise(trained: TrainedModel, samples: Samples) -> dict[str, np.ndarray]:
+    """Second differences over a few last bits of the inputs, in which the function's own slope cancels."""
+
+    def nudged(bits: int) -> Mapping[str, np.ndarray]:
+        feeds = [np.where(x % 1 == 0, x, (x.view(np.int32) + bits).view(np.float32)) for x in samples.feeds]
+        return answered(trained, feeds).expected
+
+    below, middle, above = map(nudged, (-4, 0, 4))
+    bends = {name: below[name].astype(np.float64) + above[name] - 2.0 * middle[name] for name in middle}
+    return {name: np.nan_to_num(np.abs(bend), nan=0, posinf=0) for name, bend in bends.items()}
+
+
+def recorded(fp32: Allowed, fp16: Allowed) -> tuple[Tolerance, dict[str, Columns]]:
+    """As a manifest holds them."""
+    columns = {}
+    for name in fp32:
+        fine, half = np.broadcast_arrays(fp32[name], fp16[name])
+        if fine.ndim:
+            columns[name] = Columns(shape=fine.shape, fp32=fine.ravel().tolist(), fp16=half.ravel().tolist())
+    coarsest = [{name: float(np.max(allowed)) for name, allowed in each.items()} for each in (fp32, fp16)]
+    return Tolerance(fp32=coarsest[0], fp16=coarsest[1]), columns

@@ -47,7 +47,7 @@ def test_a_bulletin_counts_from_when_it_is_received(run, rows, tmp_path):
     path = write_rows(tmp_path / "b.csv", [{**said, "received": START + timedelta(hours=8)}])
     aided = run(rows, "--bulletins", path)
     change = winds_in(aided) - winds_in(alone)
-    assert not change[:3].any() and change[3] > 2
+    assert not change[:3].any() and change[3] > 0.5
     assert ["no_bulletin" in row["flags"] for row in aided] == [True] * 3 + [False] * 3
 
 

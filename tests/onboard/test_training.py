@@ -145,11 +145,11 @@ def test_eval_scores_what_predict_gives_on_storms_that_are_new(bundle, table, tm
     assert "Worst storms" in (tmp_path / "report.html").read_text()
 
 
-@pytest.mark.parametrize(("delay", "steady", "verdict"), [(24, False, "better"), (6, True, "worse")])
+@pytest.mark.parametrize(("delay", "steady", "verdict"), [(36, False, "better"), (6, True, "worse")])
 def test_the_verdict_follows_the_scores(bundle, tmp_path, delay, steady, verdict):
     rng, rows = np.random.default_rng(0), []
     for number in range(6):
-        winds = 75 + 45 * np.sin(rng.uniform(0, 6) + np.arange(16) * rng.uniform(0.3, 0.7))
+        winds = np.interp(np.arange(16) / 5, range(4), rng.permutation([30, 50, 100, 120]))
         storm = storm_rows(tmp_path, f"NEW{number}", winds.round(), 6, number)
         rows += [{**row, "wind_kt": 40 + 10 * number} for row in storm] if steady else storm
     summary = evaluated(

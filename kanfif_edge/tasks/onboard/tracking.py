@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from datetime import datetime, timedelta
-from typing import NamedTuple, Sequence, Tuple
+from typing import Any, NamedTuple, Sequence, Tuple
 
 import numpy as np
 from pydantic import Field, PositiveFloat
@@ -139,7 +139,7 @@ def estimate(
     if suspects.any() or (suspects.size and abs(wind - process.from_frames()) > _MOST_PULL_KT):
         flags += (DISAGREES,)
     variance = tracking.wind_spread**2 - process.with_now @ precision @ process.with_now
-    spread = math.sqrt(max(variance, 0)) * (wind / tracking.usual_kt) ** tracking.width_power
+    spread = math.sqrt(max(variance, 0)) * process.widening(wind)
     factor = math.exp(_SIGMAS_OF_80_PERCENT * spread)
     return Estimate(wind, wind / factor, wind * factor, flags)
 
@@ -172,7 +172,7 @@ class _Process:
         reports: Sequence[tuple[datetime, float]],
     ) -> None:
         self._usual, self._frames = math.log(tracking.usual_kt), len(lags)
-        frames = slice(0, len(lags))
+        self._width_power, frames = tracking.width_power, slice(0, len(lags))
         framed = np.clip(features @ (1, tracking.trend_weight), *_LOG_LIMITS) - tracking.frame_offset
         self.values = np.append(framed, [math.log(wind) for _, wind in reports]) - self._usual
         times = np.append(lags + tracking.frame_lead_hours, [*(_hours(time) - now for time, _ in reports), 0])
@@ -197,7 +197,13 @@ class _Process:
         reports = slice(self._frames, None)
         own = precision.diagonal()[reports]
         excess = scores[reports] / own
-        return np.exp(self.values[reports] + self._usual) * abs(np.expm1(-excess)), abs(excess) * own**0.5
+        said = np.exp(self.values[reports] + self._usual)
+        expected = said * np.exp(-excess)
+        return abs(said - expected), abs(excess) * own**0.5 / self.widening(expected)
+
+    def widening(self, wind_kt: Any) -> Any:
+        """What the process's own uncertainty must be multiplied by, at this wind."""
+        return (wind_kt / math.exp(self._usual)) ** self._width_power
 
     def leave_out(self, report: int) -> None:
         kept = np.arange(len(self.values)) != self._frames + report

@@ -11,6 +11,7 @@ import torch
 
 import kanfif_edge
 from kanfif_edge.bundle.folder import Bundle
+from kanfif_edge.compiler.simulator import open_simulator
 from tests import textbook
 from tests.models import small_kanfif
 from tests.pasted import KANLinear
@@ -163,3 +164,15 @@ def test_a_missed_tolerance_fails_and_keeps_the_earlier_bundle(cyclone_checkpoin
 def test_bad_options_are_explained(options, message, cyclone_checkpoint, tmp_path):
     with pytest.raises(kanfif_edge.InputError, match=message):
         kanfif_edge.convert(cyclone_checkpoint, tmp_path / "out", **options)
+
+
+def test_the_board_scripts_scaling_gives_the_true_winds(cyclone_checkpoint, tmp_path):
+    bundle = kanfif_edge.convert(cyclone_checkpoint, tmp_path / "out", board_script=True)
+    state, inputs = small_kanfif().state_dict(), bundle.task.example_inputs(4, seed=3)
+    assert errors(bundle.path, "cpu", state, inputs).max() < 0.001
+    # What the script does around the .om, with the ranges that are written into it.
+    low, high = np.array([(-32.0377, 44.9), (86.27, 193.7), (3, 387), (-1, 5), (922, 1006)], np.float32).T
+    graph = open_simulator((bundle.path / "model.onnx").read_bytes(), False, 1)
+    wind, rmw = graph.run([(inputs["track"] - low) / (high - low), inputs["image"]])
+    expected = textbook.predict(state, RANGES, **inputs)
+    np.testing.assert_allclose([19 + 151 * wind, 5 + 195 * rmw], list(expected.values()), atol=0.5)

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from kanfif_edge.compiler.passes.editing import Emitter, attribute, redirect, tidy
-from kanfif_edge.compiler.passes.fp16 import FP32, SMALLEST_NORMAL, to_fp16
+from kanfif_edge.compiler.passes.fp16 import FP32, SMALLEST_NORMAL, to_fp16, whole_number_nodes
 from kanfif_edge.compiler.simulator import trace, with_rounding
 from kanfif_edge.compiler.tensors import static_shape
 
@@ -54,7 +54,7 @@ def _doubt(
     shape = (-1, *(static_shape(scores) or ()))
     exact, rounded = (
         sign * trace(graph, [str(producer.name)], feeds, False)[0].reshape(shape)
-        for graph in (model, with_rounding(to_fp16(model), True))
+        for graph in (model, with_rounding(to_fp16(model, whole_number_nodes(model)), True))
     )
     axis = axis % (len(shape) - 1) + 1
     leaders = np.take(exact.argsort(axis), [-1, -2], axis, mode="wrap")

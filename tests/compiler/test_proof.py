@@ -1,0 +1,110 @@
+"""The proof means what it says: what it passes is right, and what it has not covered is flagged."""
+
+import logging
+
+import numpy as np
+import onnx_ir as ir
+import pytest
+import torch
+from torch import nn
+
+import kanfif_edge
+from kanfif_edge.compiler import passes
+from kanfif_edge.compiler.passes.editing import constant_of
+from kanfif_edge.compiler.rewrites import rewrite
+from kanfif_edge.compiler.rewrites.target import CPU, Target
+from kanfif_edge.nets.kan.spline import SplineLayer
+from kanfif_edge.tasks.agreement import compare, misses
+from tests.pasted import random_knots
+from tests.random_models import Calls, try_random_model
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def on_sim(bundle, x):
+    with kanfif_edge.load(bundle.path, device="sim") as model:
+        result = model.predict(x=x.numpy())
+    return result, np.array(list(map(bool, result.flags)))
+
+
+@pytest.mark.parametrize("seed", [6, 7, 19])
+def test_no_result_beyond_the_tolerance_lacks_a_flag(seed, tmp_path):
+    outcome = try_random_model(seed, tmp_path / "out")
+    assert 0 < outcome.worst <= 1 and outcome.false_alarms < 0.01, outcome.parts
+
+
+def test_a_wrong_pass_is_named_and_nothing_is_written(monkeypatch, tmp_path):
+    def slightly_wrong(model):
+        model = model.clone()
+        weight = max(model.graph.initializers.values(), key=lambda value: value.const_value.size)
+        weight.const_value = ir.tensor(constant_of(weight) * np.float32(1.001), name=weight.name)
+        return model
+
+    monkeypatch.setitem(passes.NPU_PASSES, "subnormals", slightly_wrong)
+    with pytest.raises(kanfif_edge.CheckError, match=r"In FP32, the NPU's graph.*in the pass subnormals"):
+        kanfif_edge.convert(nn.Linear(3, 2), tmp_path / "out", example_inputs={"x": torch.randn(32, 3)})
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_score_beside_a_price_has_its_own_tolerance(tmp_path):
+    module = Calls(lambda x: torch.cat([3000 * x[:, :1], (x[:, 1:] - 1013).sigmoid()], 1))
+    examples, fresh = (torch.randn(count, 2) + torch.tensor([0, 1013]) for count in (64, 1000))
+    bundle = kanfif_edge.convert(module, tmp_path / "out", example_inputs={"x": examples})
+    (result, flagged), expected = on_sim(bundle, fresh), module(fresh).numpy()
+    assert flagged.mean() < 0.01
+    assert (np.abs(result["output"] - expected)[~flagged] <= 0.0025 * np.ptp(expected, axis=0)).all()
+    wrong = {"output": expected + np.array([0, 0.05])}
+    assert "column 1" in misses(compare(wrong, {"output": expected}, bundle.manifest.tolerances("fp16")))[0]
+
+
+@pytest.mark.parametrize(
+    ("examples", "cause"), [(torch.zeros(64, 2), "only 1 distinct"), (-torch.rand(64, 2), "same outputs")]
+)
+def test_examples_that_prove_nothing_are_refused(examples, cause, tmp_path):
+    with pytest.raises(kanfif_edge.InputError, match=cause):
+        kanfif_edge.convert(nn.ReLU(), tmp_path / "out", example_inputs={"x": examples})
+
+
+def test_a_nearly_flat_difference_of_large_terms_converts(tmp_path):
+    layer = SplineLayer(4, 1).requires_grad_(False)
+    layer.spline_weight[:] = torch.tensor([0.5, -0.5, 0.3, -0.29])[:, None]
+    layer.spline_scaler[:], layer.base_weight[:] = 1, 1e-5
+    x = 2 * torch.rand(64, 4) - 1
+    bundle = kanfif_edge.convert(layer, tmp_path / "out", example_inputs={"x": x})
+    np.testing.assert_allclose(on_sim(bundle, x)[0]["output"], layer.eval()(x), atol=2e-6)
+
+
+def test_large_ids_and_near_ties_are_never_silently_wrong(tmp_path):
+    def choose(x, table, scores):
+        return scores(table(x[:, 0].long()) + x[:, 1:]).argmax(1)
+
+    module = Calls(choose, nn.Embedding(5000, 4), nn.Linear(4, 5))
+    examples, fresh = (torch.cat([torch.randint(5000, (n, 1)), torch.randn(n, 4)], 1) for n in (512, 4000))
+    result, flagged = on_sim(
+        kanfif_edge.convert(module, tmp_path / "out", example_inputs={"x": examples}), fresh
+    )
+    np.testing.assert_array_equal(result["output"][~flagged], module(fresh)[~flagged])
+    assert ("output_near_tie",) in result.flags and flagged.mean() < 0.02
+
+
+def test_a_model_that_no_chip_can_run_says_so_once_a_family_and_is_flagged(caplog, tmp_path):
+    x = torch.randn(16, 2, 5)
+    with caplog.at_level(logging.WARNING):
+        bundle = kanfif_edge.convert(
+            nn.Conv1d(2, 2, 3), tmp_path / "out", example_inputs={"x": x}, tolerance=1e-6
+        )
+    assert [message.split()[1] for message in caplog.messages] == ["Ascend310", "Ascend310B1"]
+    assert on_sim(bundle, x)[1].all()
+
+
+@pytest.mark.parametrize("uniform", [True, False])
+@pytest.mark.parametrize("target", [CPU, Target(npu=True)])
+def test_a_huge_coefficient_harms_nothing_outside_its_own_knots(target, uniform):
+    layer = SplineLayer(2, 3).eval().requires_grad_(False)
+    layer.grid.copy_(random_knots(2, 5, 3, uniform))
+    layer.spline_weight.normal_()[0, 0, 0] = 4e4
+    x = layer.grid[0, 4] + 4 * torch.rand(100, 2)
+    torch.testing.assert_close(rewrite(layer, target)(x), layer(x), atol=5e-6, rtol=0)

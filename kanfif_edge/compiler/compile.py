@@ -61,22 +61,12 @@ def compile_bundle(
     task, plan = trained.task, default_plan(options)
     examples = Samples(task.feeds(inputs), reference.outputs)
     chips = [find_chip(options.soc)] if options.soc else list(all_chips())
-    # A family checks its inputs, and knows what its outputs mean. Of other models we know only the examples.
-    if isinstance(task, TensorTask):
-        tolerances = column_tolerances(trained, examples, options.tolerance)
-    else:
-        tolerances = fixed_tolerances(task.tolerance(reference.outputs), options.tolerance)
 
-    lowered = lower_for_npu(trained, plan, examples, tolerances.fp32)
+    lowered = lower_for_npu(trained, plan, examples)
     warnings = require_clean_lint(lowered.graph, chips)
     sizes = [size // plan.batch for size in tensor_sizes(lowered.graph)]
-    probes = None
-    if isinstance(task, TensorTask):
-        require_telling(examples)
-        count = int(np.clip(_PROBED_VALUES // max(1, sum(sizes)), 24, 512))
-        ids = [name for name, own in zip(task.graph_inputs, task.inputs) if own in task.integers]
-        probes = Probes(trained, examples, count, ids)
-    lowered.proof.require_independent_samples()
+    tolerances, probes = _standard(trained, examples, options.tolerance, sum(sizes))
+    lowered.proof.require_independent_samples(tolerances.fp32)
     precision = Precision(tolerances, probes, chips, options.allow_fp32)
     default = prove(trained, plan, lowered, examples, precision)
     cpu_bytes, cpu_batch, on_cpu = _cpu_graph(trained, examples, tolerances.fp32, sizes)
@@ -131,11 +121,27 @@ def compile_bundle(
     return publish(path, manifest, contents, Reference(*stored, reference.origin))
 
 
+def _standard(
+    trained: TrainedModel, examples: Samples, asked: float | None, work: int
+) -> tuple[Tolerances, Probes | None]:
+    """What to hold the graphs to. `work` is the number of values that one sample computes.
+
+    A family checks its inputs and knows what its outputs mean. Of other models we know only the examples.
+    """
+    task = trained.task
+    if not isinstance(task, TensorTask):
+        return fixed_tolerances(task.tolerance(examples.expected), asked), None
+    require_telling(examples)
+    ids = [name for name, own in zip(task.graph_inputs, task.inputs) if own in task.integers]
+    probes = Probes(trained, examples, int(np.clip(_PROBED_VALUES // max(1, work), 24, 512)), ids)
+    return column_tolerances(trained, examples, probes.at(1), asked), probes
+
+
 def _cpu_graph(
     trained: TrainedModel, examples: Samples, allowed: Allowed, sizes: Sequence[int]
 ) -> tuple[bytes, int, Agreements]:
     """The proved graph, the samples to run at a time, and its errors. `sizes` are one sample's tensors'."""
-    proof = Fp32Proof(trained, examples, allowed)
+    proof = Fp32Proof(trained, examples)
     # As many samples as keep the largest tensor in a core's cache, or a few to share the weights.
     largest = 4 * max([1, *sizes])
     batch = max(1, _CACHE_BYTES // largest, min(4, 4 * _CACHE_BYTES // largest))
@@ -145,9 +151,9 @@ def _cpu_graph(
         graph, batch = lower(trained, CPU, examples.feeds, 1, proof.note), 1
     content = _serialise(graph)
     session = open_session(content, 1)
-    alone = Fp32Proof(trained, examples[:_SAMPLES_ALONE], allowed)
-    agreements = proof.require(OnnxRunner(session, "cpu", batch, False), "the CPU's graph")
-    alone.require(OnnxRunner(session, "cpu", 1, False), "the CPU's graph on one sample")
+    alone = Fp32Proof(trained, examples[:_SAMPLES_ALONE])
+    agreements = proof.require(OnnxRunner(session, "cpu", batch, False), allowed, "the CPU's graph")
+    alone.require(OnnxRunner(session, "cpu", 1, False), allowed, "the CPU's graph on one sample")
     return content, batch, agreements
 
 
@@ -160,7 +166,7 @@ def _other_forms(
     for number, plan in enumerate(plans, 1):
         log.info("Proving form %d of %d: %s.", number, len(plans), plan.name)
         try:
-            lowered = lower_for_npu(trained, plan, examples, precision.tolerances.fp32)
+            lowered = lower_for_npu(trained, plan, examples)
             identity = (_serialise(lowered.graph), plan.fp16_inputs)
             if identity in seen:
                 continue

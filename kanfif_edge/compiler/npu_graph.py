@@ -42,8 +42,8 @@ class Proved(NamedTuple):
     allowed: Allowed
 
 
-def lower_for_npu(trained: TrainedModel, plan: Plan, examples: Samples, allowed: Allowed) -> Lowered:
-    proof = Fp32Proof(trained, examples, allowed)
+def lower_for_npu(trained: TrainedModel, plan: Plan, examples: Samples) -> Lowered:
+    proof = Fp32Proof(trained, examples)
     graph = lower(trained, plan.target, examples.feeds, plan.batch, proof.note)
     passes = (
         {"hard-sigmoid": fuse_hard_sigmoids, "equal-ranks": equalise_ranks} if plan.target.rewritten else {}
@@ -61,7 +61,7 @@ def prove(
 ) -> Proved:
     """Raises CheckError unless the graph equals the original in FP32, and then settles its FP16."""
     graph, task = lowered.graph, trained.task
-    in_fp32 = lowered.proof.require(static_runner(graph, "sim"), "the NPU's graph")
+    in_fp32 = lowered.proof.require(static_runner(graph, "sim"), precision.tolerances.fp32, "the NPU's graph")
     plain = Fp16Trial(task, graph, examples, whole_number_nodes(graph), plan.fp16_inputs)
     trial, allowed, refused, fp16_range = precision.settle(plain)
     halves = [str(value.name) for value in trial.graph.graph.inputs if value.dtype == FP16]

@@ -44,26 +44,26 @@ def _outputs(task: Task, outputs: Sequence[np.ndarray], samples: Samples) -> Arr
 class Fp32Proof:
     """Holds the FP32 graphs of one lowering to the FP32 tolerance."""
 
-    def __init__(self, trained: TrainedModel, examples: Samples, allowed: Allowed) -> None:
-        self._trained, self._examples, self._allowed = trained, examples, allowed
+    def __init__(self, trained: TrainedModel, examples: Samples) -> None:
+        self._trained, self._examples = trained, examples
         self._stages: list[tuple[str, ir.Model]] = []
 
     def note(self, stage: str, graph: ir.Model) -> None:
         """Keeps a stage's graph. A fault lasts to the last stage, so the others are run only to find it."""
         self._stages.append((stage, graph.clone()))
 
-    def require(self, runner: Runner, label: str) -> Agreements:
+    def require(self, runner: Runner, allowed: Allowed, label: str) -> Agreements:
         """The errors of the finished graph, which `label` names. Raises CheckError if they are too large."""
-        agreements = self._measure(runner.run(self._examples.feeds))
+        agreements = self._measure(runner.run(self._examples.feeds), allowed)
         miss = describe_miss(agreements)
         if miss:
             raise CheckError(
                 f"In FP32, {label} differs from the unconverted model: {miss}. No bundle was written. "
-                f"{self._cause()}"
+                f"{self._cause(allowed)}"
             )
         return agreements
 
-    def require_independent_samples(self) -> None:
+    def require_independent_samples(self, allowed: Allowed) -> None:
         """A model that mixes its samples, or draws random numbers, disagrees with itself on one alone."""
         few = self._examples[:_SAMPLES_ALONE]
         for row in range(len(few)):
@@ -74,19 +74,23 @@ class Fp32Proof:
                 return
             shapes = self._trained.task.graph_outputs.values()
             outputs = [output.reshape(1, *shape) for output, shape in zip(outputs, shapes)]
-            miss = describe_miss(compare(decoded(self._trained.task, outputs), alone.expected, self._allowed))
+            miss = describe_miss(compare(decoded(self._trained.task, outputs), alone.expected, allowed))
             if miss:
                 raise CheckError(
                     f"The unconverted model gives another answer for a sample alone than in a batch: {miss}. "
                     "No bundle was written. Make it deterministic, and treat each sample on its own."
                 )
 
-    def _measure(self, outputs: Sequence[np.ndarray]) -> Agreements:
+    def _measure(self, outputs: Sequence[np.ndarray], allowed: Allowed) -> Agreements:
         actual = _outputs(self._trained.task, outputs, self._examples)
-        return compare(actual, self._examples.expected, self._allowed)
+        return compare(actual, self._examples.expected, allowed)
 
-    def _cause(self) -> str:
-        wrong = (stage for stage, outputs in self._stage_outputs() if describe_miss(self._measure(outputs)))
+    def _cause(self, allowed: Allowed) -> str:
+        wrong = (
+            stage
+            for stage, outputs in self._stage_outputs()
+            if describe_miss(self._measure(outputs, allowed))
+        )
         stage = next(wrong, "onnxruntime's optimiser")
         return (
             f"The difference first appears in {stage}. If the model amplifies rounding errors that much, "

@@ -14,7 +14,8 @@ Allowed = Mapping[str, float | np.ndarray]
 
 _FP32_SHARE, _FP16_SHARE = 1e-4, 2.5e-3  # of a column's range
 _FP32_RESOLUTION = 2e-5  # of a column's size, which a deep network's sums can reach
-_STEPS = (1, 1.5, 2.4)  # by which the FP16 tolerance may widen, rather than lose a chip
+_STEPS = (1, 1.4, 2)  # by which the FP16 tolerance may widen, rather than lose a chip
+_MOST_GROWTH = 1.5  # about that from the range of 64 normal samples to that of thousands
 _MOST_COLUMNS = 4096
 _NOISE_SAMPLES = 64
 _EXACT = 0.5  # for whole numbers
@@ -33,8 +34,13 @@ def fixed_tolerances(default: Tolerance, asked: float | None) -> Tolerances:
     return _as_asked(Tolerances(default.fp32, [default.fp16], []), asked)
 
 
-def column_tolerances(trained: TrainedModel, examples: Samples, asked: float | None) -> Tolerances:
-    """A share of each column's own range, so that a price does not hide the score beside it."""
+def column_tolerances(
+    trained: TrainedModel, examples: Samples, probes: Samples | None, asked: float | None
+) -> Tolerances:
+    """A share of each column's own range, so that a price does not hide the score beside it.
+
+    FP16 must hold on the `probes` too, so its share is of their range as well, within a limit.
+    """
     whole = trained.task.tolerance(examples.expected)
     noise = _rounding_noise(trained, examples[:_NOISE_SAMPLES])
     fp32: dict[str, float | np.ndarray] = {}
@@ -49,8 +55,10 @@ def column_tolerances(trained: TrainedModel, examples: Samples, asked: float | N
         # Nothing can be held closer to the original than that is to itself.
         floor = np.maximum(4 * noise[name].max(axes, keepdims=True)[0], 1e-6 * size)
         fine = np.minimum(whole.fp32[name], np.maximum(_FP32_SHARE * span, _FP32_RESOLUTION * size))
-        half = np.minimum(whole.fp16[name], _FP16_SHARE * span)
-        loose = 2 * np.minimum(whole.fp16[name], _FP16_SHARE * np.maximum(span, size))
+        probed = values if probes is None else np.concatenate([values, probes.expected[name]])
+        growth = np.clip(np.ptp(probed, axes, keepdims=True)[0] / span, 1, _MOST_GROWTH)
+        half = growth * np.minimum(whole.fp16[name], _FP16_SHARE * span)
+        loose = _STEPS[-1] * growth * np.minimum(whole.fp16[name], _FP16_SHARE * np.maximum(span, size))
         for allowed, share in ((fp32, fine), (fp16, half), (coarse, loose)):
             limits = np.maximum(share, floor if allowed is fp32 else 2 * floor)
             allowed[name] = limits if limits.size > 1 else float(limits.item())

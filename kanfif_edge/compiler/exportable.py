@@ -1,5 +1,6 @@
 """Lets PyTorch's exporter through what it would refuse, though the model is a static graph."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -27,7 +28,6 @@ _PARTWISE = (
     aten.index.Tensor,
     aten.mean.dim,
     aten.select_scatter.default,
-    aten.slice_scatter.default,
     aten.sum.dim_IntList,
 )
 
@@ -81,6 +81,7 @@ def with_complex_in_parts(program: ExportedProgram) -> ExportedProgram:
         return program
     table: dict[Any, Any] = {each: partial(_in_parts, each) for each in _PARTWISE}
     table |= {each: partial(_complex_zeros, each) for each in (aten.zeros.default, aten.zeros_like.default)}
+    table[aten.slice_scatter.default] = _spliced
     # The first round turns assignments into the operators that the second replaces.
     return program.run_decompositions(torch.export.default_decompositions() | table).run_decompositions(table)
 
@@ -97,6 +98,17 @@ def _in_parts(operator: Any, *args: Any, **kwargs: Any) -> Any:
 
     parts = [operator(*tree_map_only(Tensor, partial(part, index), args), **kwargs) for index in (0, 1)]
     return torch.view_as_complex(torch.stack(parts, -1))
+
+
+def _spliced(
+    x: Tensor, part: Tensor, axis: int = 0, start: Any = None, end: Any = None, step: int = 1
+) -> Any:
+    if step != 1:
+        return _in_parts(aten.slice_scatter.default, x, part, axis, start, end, step)
+    if not start and (end is None or end == sys.maxsize):
+        return part.clone()
+    after = [] if end is None else [aten.slice(x, axis, end)]
+    return torch.cat([aten.slice(x, axis, 0, start or 0), part, *after], axis)
 
 
 def _complex_zeros(operator: Any, like: Any, **kwargs: Any) -> Any:

@@ -16,6 +16,7 @@ from kanfif_edge.compiler.tensors import dimensions, operands
 from kanfif_edge.nets.declined import Declined
 
 _HIGHEST_ORDER = 64
+_SQUASHES = ("Clip", "Sigmoid", "Tanh")
 
 
 def lower_chebyshev(model: ir.Model) -> ir.Model:
@@ -37,9 +38,14 @@ def _cosine(node: ir.Node, emit: Emitter) -> ir.Value | None:
         raise Declined(f"its multiples of acos are not one row of whole numbers up to {_HIGHEST_ORDER}")
     column = [1 if axis in axes else size for axis, size in enumerate(sizes)]
     # The recurrence needs one copy of x, where the model may have made one for each order.
-    x = _unexpanded(operand(arc)) if axes else operand(arc)
+    x, squashes = operand(arc), []
+    while squash := made_by(x, *_SQUASHES):
+        x, squashes = operand(squash), [squash, *squashes]
+    x = _unexpanded(x) if axes else x
     if not _is_column(x, angles, column):
         raise Declined("each order has an input of its own")
+    for squash in squashes:
+        x = emit(squash.op_type, x, *squash.inputs[1:])
     terms = _polynomials(_undefined_beyond_one(x, emit), int(np.abs(orders).max()), emit)
     chosen = [emit.reshaped(terms[abs(int(order))], column) for order in orders.flat]
     basis = emit("Concat", *chosen, axis=axes[0]) if axes else chosen[0]

@@ -24,7 +24,7 @@ class Emitter:
 
     def __call__(self, op_type: str, *inputs: Any, **attributes: Any) -> ir.Value:
         """Inputs that are not values become constants; plain numbers and lists become float32."""
-        values = [each if isinstance(each, ir.Value) else self.constant(each) for each in inputs]
+        values = [each if isinstance(each, ir.Value | None) else self.constant(each) for each in inputs]
         added = ir.node(op_type, values, attributes, name=self._fresh(op_type))
         added.outputs[0].name = f"{added.name}_out"
         if self._after:
@@ -162,4 +162,5 @@ def redirect(old: ir.Value, new: ir.Value, uses: Any) -> None:
 def tidy(model: ir.Model) -> ir.Model:
     """Drops what is unused, and works out every tensor's type and shape."""
     passes.RemoveUnusedNodesPass()(model)
-    return passes.ShapeInferencePass(data_prop=False)(model).model
+    # Not strictly: ONNX infers a wrong shape for an Einsum that broadcasts, where the exporter knew better.
+    return passes.ShapeInferencePass(strict_mode=False, data_prop=False)(model).model

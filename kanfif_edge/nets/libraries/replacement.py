@@ -60,10 +60,9 @@ def replace_kans(model: nn.Module, inputs: Sequence[Tensor]) -> None:
                     parent.add_module(name, _confirmed(layer, path + name, calls[layer]))
                     continue
             except (Declined, InputError) as reason:
+                why = str(reason).removeprefix(f"{path}{name}: ").partition(". ")[0].rstrip(".")
                 log.warning(
-                    "The layer %s looks like a known KAN layer, but is exported as it stands: %s",
-                    path + name,
-                    reason,
+                    "The layer %s resembles a known one, but is exported as written: %s.", path + name, why
                 )
             visit(layer, f"{path}{name}.")
 

@@ -68,15 +68,13 @@ def _unexpanded(value: ir.Value) -> ir.Value:
 
 def _is_column(x: ir.Value, angles: ir.Value, column: list[int | None]) -> bool:
     """Whether `angles` was made from `x` by copying it along the orders' axis, and by nothing else."""
-    value = angles
+    value, copies = angles, []
     while value is not x and (node := value.producer()) is not None:
         value = _factors(value)[0] if node.op_type == "Mul" else operand(node)
-        copies = node.op_type in ("Expand", "Tile", "Mul") and dimensions(value) != dimensions(
-            node.outputs[0]
-        )
-        if copies and (dimensions(value) != column or dimensions(node.outputs[0]) != dimensions(angles)):
-            return False
-    return np.prod([size or 1 for size in dimensions(x)]) == np.prod([size or 1 for size in column])
+        step = dimensions(value), dimensions(node.outputs[0])
+        if node.op_type in ("Expand", "Tile", "Mul") and step[0] != step[1]:
+            copies.append(step)
+    return copies == ([] if column == dimensions(angles) else [(column, dimensions(angles))])
 
 
 def _undefined_beyond_one(x: ir.Value, emit: Emitter) -> ir.Value:

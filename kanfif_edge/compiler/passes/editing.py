@@ -65,7 +65,8 @@ class Emitter:
 
     def _fresh(self, kind: str) -> str:
         self._count += 1
-        return f"{self._node.name}/{self._tag}{kind}_{self._count}"
+        name = f"{self._node.name}/{self._tag}{kind}_{self._count}"
+        return self._fresh(kind) if name in self._graph.initializers else name
 
 
 # Gives the value that replaces the node's first output, or None if the node stays. May raise Declined.

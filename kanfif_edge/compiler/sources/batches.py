@@ -40,7 +40,7 @@ def _settle(model: ir.Model, batch: int | None) -> None:
                     [a if a == b else None for a, b in zip(one.shapes[value], other.shapes[value])]
                 )
         emit, sizes = (
-            Emitter(node, tag=f"settled{len(model.graph.initializers)}_"),
+            Emitter(node, tag="settled_"),
             dimensions(node.outputs[0]),
         )
         if node.op_type == "Reshape" and node.outputs[0].shape is not None and sizes.count(None) < 2:

@@ -1,5 +1,7 @@
 """KAN layers as users paste them into their own files, written from the libraries' published formulas."""
 
+import warnings
+
 import numpy as np
 import torch
 from scipy.interpolate import BSpline
@@ -81,3 +83,25 @@ def scipy_spline_layer(layer, x):
         basis = BSpline.basis_element(knots[feature, index : index + span], extrapolate=False)
         y += np.nan_to_num(basis(x[:, feature]))[:, None] * weights[:, feature, index]
     return y
+
+
+class Calls(nn.Module):
+    """A function of `x` as a module. With `parts`, the function takes the module first."""
+
+    def __init__(self, function, **parts):
+        super().__init__()
+        self.function, self.has_parts = function, bool(parts)
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+    def forward(self, x):
+        return self.function(self, x) if self.has_parts else self.function(x)
+
+
+def save_onnx(module, x, path, any_batch=True, **options):
+    """As PyTorch's older exporter writes it."""
+    axes = {"input_names": ["x"], "dynamic_axes": {"x": {0: "n"}}} if any_batch else {}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(module, (x,), path, dynamo=False, **axes, **options)
+    return path

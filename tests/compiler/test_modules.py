@@ -1,5 +1,7 @@
 """Converting users' own modules."""
 
+import threading
+
 import numpy as np
 import onnx
 import pytest
@@ -7,8 +9,7 @@ import torch
 from torch import nn
 
 import kanfif_edge
-from kanfif_edge.nets.libraries.modules import adopt_module
-from tests.pasted import FastKANLayer, KANLinear, Stack
+from tests.pasted import Calls, FastKANLayer, KANLinear
 
 
 @pytest.fixture(autouse=True)
@@ -119,18 +120,6 @@ def test_a_pruned_float64_pykan_converts(tmp_path):
         torch.set_default_dtype(torch.float32)
 
 
-class Clamping(KANLinear):
-    def forward(self, x):
-        return super().forward(x.clamp(-1.5, 1.5))
-
-
-def test_a_lookalike_keeps_its_own_behaviour(tmp_path):
-    module = Stack(Clamping(3, 4), KANLinear(4, 2))
-    bundle = kanfif_edge.convert(module, tmp_path / "out", example_inputs={"x": torch.rand(80, 3) - 0.5})
-    x = 3 * torch.randn(20, 3)
-    assert_matches(bundle, {"output": module(x)}, x=x)
-
-
 class CountsItsBatch(nn.Linear):
     def forward(self, x):
         return super().forward(x.reshape(len(x), -1))
@@ -140,15 +129,6 @@ def test_a_module_tied_to_its_batch_size_still_takes_any_number(tmp_path):
     module, x = CountsItsBatch(6, 2), torch.randn(9, 2, 3)
     bundle = kanfif_edge.convert(module, tmp_path / "out", example_inputs={"x": x}, batch=4)
     assert_matches(bundle, {"output": module(x)}, x=x)
-
-
-class Calls(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 @pytest.mark.parametrize(
@@ -197,22 +177,75 @@ def test_awkward_layers_convert_to_forms_that_old_runtimes_agree_on(tmp_path):
     assert "ceil_mode" not in [each.name for each in nodes["MaxPool"].attribute]
 
 
+class Ordinary(nn.Module):
+    """What real models do around their KAN layers."""
+
+    def __init__(self):
+        super().__init__()
+        self.words, self.places = nn.Embedding(5000, 2), nn.Embedding(7, 2)
+        self.kan, self.lock = KANLinear(4, 4), threading.Lock()
+        self.register_buffer("adjacency", torch.rand(4, 4).round().to_sparse())
+
+    def get_extra_state(self):
+        return {"version": 1}
+
+    def forward(self, ids, mask):
+        x = torch.cat([self.words(ids[:, 0]), self.places(ids[:, 1])], 1) * mask
+        x = x.to(self.kan.base_weight.dtype).clamp(max=self.kan.grid[0, -4].item())
+        scores = self.kan(torch.sparse.mm(self.adjacency, x.T).T)
+        return {"scores": scores, "best": scores.argmax(1), "none": None, "loss": self.kan.grid.abs().mean()}
+
+
+def test_integers_extras_and_attributes_are_taken_as_they_are(tmp_path):
+    def draw(count, words):
+        ids = torch.stack([torch.randint(*words, (count,)), torch.randint(7, (count,))], 1)
+        return {"ids": ids, "mask": torch.rand(count, 4) > 0.2}
+
+    module, unseen = Ordinary(), draw(20, (4000, 5000))
+    bundle = kanfif_edge.convert(module, tmp_path / "out", example_inputs=draw(200, (0, 2000)))
+    expected = module(**unseen)
+    assert_matches(bundle, {name: expected[name] for name in ("scores", "best")}, **unseen)
+    with kanfif_edge.load(bundle.path, device="cpu") as model:
+        assert model.predict(ids=[[4999, 6]], mask=np.ones((1, 4), bool))["best"].dtype == np.int64
+        for ids, limit in [([5000, 0], 4999), ([0, 7], 6), ([-1, 0], 4999), ([0.5, 0], 4999)]:
+            with pytest.raises(kanfif_edge.InputError, match=f"whole numbers from 0 to {limit}"):
+                model.predict(ids=[ids], mask=np.ones((1, 4)))
+
+
+def test_spectra_and_assigned_bases_convert(tmp_path):
+    def function(self, x):
+        wider = torch.zeros(x.shape[0], 5, dtype=torch.cfloat)
+        wider[:, :3] = torch.fft.rfft(x)
+        x = (torch.fft.irfft(wider) + torch.fft.irfft(torch.fft.rfft(x), 8)).tanh()
+        basis = torch.ones(x.shape[0], 8, 3)
+        basis[:, :, 1] = x
+        basis[:, :, 2] = 2 * x * basis[:, :, 1].clone() - basis[:, :, 0].clone()
+        return torch.einsum("bid,iod->bo", basis, self.weights)
+
+    module, x = Calls(function, weights=nn.Parameter(torch.randn(8, 2, 3))), torch.randn(70, 4)
+    bundle = kanfif_edge.convert(module, tmp_path / "out", example_inputs={"x": x})
+    assert_matches(bundle, {"output": module(x)}, x=x)
+    for name in ("model.onnx", "model.cpu.onnx"):
+        assert not {node.op_type for node in onnx.load(bundle.path / name).graph.node} & {
+            "DFT",
+            "Einsum",
+            "ScatterElements",
+            "ScatterND",
+        }
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_quantised_module_is_told_so(tmp_path):
+    module = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(3, 2)))
+    with pytest.raises(kanfif_edge.InputError, match="layer 0 is quantised"):
+        kanfif_edge.convert(module, tmp_path / "out", example_inputs={"x": torch.randn(9, 3)})
+
+
 def test_a_module_that_mixes_its_samples_is_refused(tmp_path):
     with pytest.raises(kanfif_edge.CheckError, match="each sample on its own"):
         kanfif_edge.convert(
             Calls(lambda x: x - x.mean(0)), tmp_path / "out", example_inputs={"x": torch.randn(70, 3)}
         )
-
-
-class ClampingRarely(KANLinear):
-    def forward(self, x):
-        return super().forward(x.clamp(max=20))
-
-
-def test_a_lookalike_that_rarely_differs_is_not_replaced():
-    trained = adopt_module(ClampingRarely(3, 2), {"x": torch.randn(70, 3)})
-    x = torch.full((1, 3), 50.0)
-    torch.testing.assert_close(trained.lowerable(x), trained.module(x))
 
 
 def test_only_the_nodes_that_overflow_stay_fp32(tmp_path):

@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import kanfif_edge
+from kanfif_edge.compiler.rewrites import rewrite
+from kanfif_edge.compiler.rewrites.target import CPU
 from kanfif_edge.nets.checkpoint import load_trained
 from kanfif_edge.nets.kan.nodes import SYMBOLIC
 from tests.commands import invoke
@@ -38,6 +40,77 @@ def test_a_stack_is_rebuilt_from_its_tensors(build, saved):
     known = {"x": x.numpy(), "output": original(x).detach().numpy()}
     trained = load_trained(saved(original.state_dict()), read_examples=lambda shapes: known)
     torch.testing.assert_close(trained.module(3 * x), original(3 * x))
+
+
+class Faster(FastKANLayer):
+    """FasterKAN saves FastKAN's keys. Its later releases also save a width, which they do not apply."""
+
+    def __init__(self, inputs, outputs, width):
+        super().__init__(inputs, outputs, base=False)
+        self.width = width
+        if width == 1:
+            self.rbf.inv_denominator = torch.nn.Parameter(torch.tensor(0.5))
+
+    def forward(self, x):
+        distance = (self.layernorm(x)[..., None] - self.rbf.grid) / self.width
+        return self.spline_linear((distance.cosh() ** -2).flatten(1))
+
+
+def with_activation(activation):
+    layer = FastKANLayer(3, 2, norm=False)
+    layer.base_activation = activation
+    return layer
+
+
+def own_outputs(module, x):
+    return lambda shapes: {"x": x.numpy(), "output": module(x).detach().numpy()}
+
+
+@pytest.mark.parametrize(
+    ("build", "library"),
+    [
+        (lambda: KANLinear(3, 2), "efficient-kan"),
+        (lambda: FastKANLayer(3, 2), "fastkan"),
+        (lambda: Faster(3, 2, 0.33), "fasterkan"),
+        (lambda: Faster(3, 2, 1), "fasterkan"),
+        (lambda: with_activation(torch.nn.functional.gelu), None),
+    ],
+)
+def test_what_a_checkpoint_does_not_record_is_never_guessed(build, library, saved):
+    original, x = Stack(build()), torch.randn(30, 3)
+    path = saved(original.state_dict())
+    with pytest.raises(kanfif_edge.InputError, match=r"--library.*--module.*--data"):
+        load_trained(path)
+    for given in [{"read_examples": own_outputs(original, x)}, *[{"library": library}] * bool(library)]:
+        module = rewrite(load_trained(path, **given).module, CPU)
+        torch.testing.assert_close(module(2 * x), original(2 * x))
+
+
+def test_outputs_that_fit_no_reading_or_several_are_refused(saved):
+    original, x = with_activation(torch.relu), torch.rand(30, 3)
+    path = saved(original.state_dict())
+    with pytest.raises(kanfif_edge.InputError, match="fit both"):
+        load_trained(path, read_examples=own_outputs(original, x))
+    with pytest.raises(kanfif_edge.CheckError, match="No known reading"):
+        load_trained(path, library="fastkan", read_examples=own_outputs(lambda x: original(x).tanh(), x))
+    with pytest.raises(kanfif_edge.InputError, match="efficient-kan's keys"):
+        load_trained(path, library="efficient-kan")
+
+
+@pytest.mark.parametrize(
+    "between", [torch.nn.BatchNorm1d(4), torch.nn.LayerNorm(4), torch.nn.PReLU(), torch.nn.Tanh()]
+)
+def test_a_prefix_drops_nothing_from_between_the_layers(between, saved):
+    model, x = Stack(KANLinear(3, 4), KANLinear(4, 2)), torch.randn(30, 3)
+    model.steps = torch.nn.ModuleList([between])
+    path = saved(model.state_dict())
+    with pytest.raises(kanfif_edge.InputError, match="--module") as refusal:
+        load_trained(path, library="efficient-kan")
+    assert "--prefix" not in str(refusal.value)
+    with pytest.raises(kanfif_edge.InputError, match="steps may run between"):
+        load_trained(path, prefix="layers", library="efficient-kan")
+    alone = load_trained(path, prefix="layers", read_examples=own_outputs(model, x))
+    torch.testing.assert_close(alone.module(x), model(x))
 
 
 def test_a_prefix_selects_among_kans(saved):

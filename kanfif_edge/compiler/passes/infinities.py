@@ -20,7 +20,7 @@ def _replaced_infinity(node: ir.Node, emit: Emitter) -> ir.Value | None:
         return None
     tests = {test.op_type: test for value in operands(both) if (test := value.producer())}
     sign = tests.get("Greater" if bound.item() > 0 else "Less")
-    if sign is None or "IsInf" not in tests or not np.array_equal(constant_of(sign.inputs[1]), 0):
+    if sign is None or "IsInf" not in tests or np.any(constant_of(sign.inputs[1]) != 0):
         return None
     if len({_source(operand(each)) for each in (sign, tests["IsInf"])} | {_source(operand(node, 2))}) > 1:
         return None

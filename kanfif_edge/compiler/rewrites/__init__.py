@@ -14,12 +14,14 @@ from kanfif_edge.nets.copies import copied
 from kanfif_edge.nets.kan.rbf import RbfLayer
 from kanfif_edge.nets.kan.spline import SplineLayer
 from kanfif_edge.nets.kanfif.network import KanFif
+from kanfif_edge.nets.onboard import TurningConv
 
 # By exact type: a subclass may compute something else.
 REWRITES: dict[type, Callable[[Any, Target], nn.Module]] = {
     KanFif: DeployedKanFif,
     SplineLayer: lower_spline,
     RbfLayer: LoweredRbf,
+    TurningConv: lambda layer, target: layer.as_plain(),
     nn.LSTM: lower_recurrent,
     nn.GRU: lower_recurrent,
 }

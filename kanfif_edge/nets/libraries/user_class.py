@@ -75,9 +75,9 @@ def _built(source: Path, expression: str) -> nn.Module:
         classes = [
             key
             for key, each in vars(namespace).items()
-            if isinstance(each, type) and issubclass(each, nn.Module)
+            if isinstance(each, type) and each.__module__ == _NAME
         ]
-        raise InputError(f"{source} does not define {name}. Its modules are: {', '.join(classes) or 'none'}.")
+        raise InputError(f"{source} does not define {name}. Its classes are: {', '.join(classes) or 'none'}.")
     made = vars(namespace)[name]
     try:
         made = made if isinstance(made, nn.Module) else made(*args, **kwargs)

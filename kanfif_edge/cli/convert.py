@@ -116,7 +116,8 @@ def report(bundle: Bundle, out: Path, against: str = _UNCONVERTED) -> None:
         cells = (f"{name} {error.max:.2g} / {error.mean:.2g}".ljust(32) for name, error in errors.items())
         lines.append(f"  {label:<11}{''.join(cells)}".rstrip())
     if manifest.keep_fp32:
-        lines.append(f"Kept in FP32 to meet the tolerance: {', '.join(manifest.keep_fp32)}")
+        first, more = ", ".join(manifest.keep_fp32[:3]), len(manifest.keep_fp32) - 3
+        lines.append(f"Kept in FP32 to meet the tolerance: {first}{f', and {more} more' if more > 0 else ''}")
     if manifest.other_forms:
         lines.append(f"Proved {len(manifest.forms)} forms: {', '.join(manifest.forms)}.")
     lines.append(f"The model's hash begins {bundle.model_hash[:12]}.")

@@ -80,10 +80,10 @@ def with_complex_in_parts(program: ExportedProgram) -> ExportedProgram:
     if not any(isinstance(value, Tensor) and value.is_complex() for value in values):
         return program
     table: dict[Any, Any] = {each: partial(_in_parts, each) for each in _PARTWISE}
-    table |= {each: partial(_complex_zeros, each) for each in (aten.zeros.default, aten.zeros_like.default)}
+    table |= {each: partial(_complex_zeros, each) for each in (aten.full.default, aten.full_like.default)}
     table[aten.slice_scatter.default] = _spliced
-    # The first round turns assignments into the operators that the second replaces.
-    return program.run_decompositions(torch.export.default_decompositions() | table).run_decompositions(table)
+    # The first round turns transforms and assignments into the operators that the second replaces.
+    return program.run_decompositions().run_decompositions(table)
 
 
 def _in_parts(operator: Any, *args: Any, **kwargs: Any) -> Any:
@@ -111,8 +111,8 @@ def _spliced(
     return torch.cat([aten.slice(x, axis, 0, start or 0), part, *after], axis)
 
 
-def _complex_zeros(operator: Any, like: Any, **kwargs: Any) -> Any:
+def _complex_zeros(operator: Any, like: Any, fill: Any, **kwargs: Any) -> Any:
     dtype = kwargs.get("dtype") or getattr(like, "dtype", None)
-    if dtype is None or not dtype.is_complex:
+    if dtype is None or not dtype.is_complex or fill:
         return NotImplemented
-    return torch.view_as_complex(torch.zeros(*getattr(like, "shape", like), 2))
+    return torch.view_as_complex(torch.zeros([*getattr(like, "shape", like), 2]))

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from kanfif_edge.compiler.rewrites.kanfif.network import DeployedKanFif
+from kanfif_edge.compiler.rewrites.kanfif.network import deploy_kanfif
 from kanfif_edge.compiler.rewrites.rbf import LoweredRbf
 from kanfif_edge.compiler.rewrites.recurrent import lower_recurrent
 from kanfif_edge.compiler.rewrites.splines.layer import lower_spline
@@ -18,7 +18,7 @@ from kanfif_edge.nets.onboard import TurningConv
 
 # By exact type: a subclass may compute something else.
 REWRITES: dict[type, Callable[[Any, Target], nn.Module]] = {
-    KanFif: DeployedKanFif,
+    KanFif: deploy_kanfif,
     SplineLayer: lower_spline,
     RbfLayer: LoweredRbf,
     TurningConv: lambda layer, target: layer.as_plain(),

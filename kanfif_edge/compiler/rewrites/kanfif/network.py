@@ -22,9 +22,6 @@ def deploy_kanfif(network: KanFif, target: Target) -> nn.Module:
     return FusedKanFif(network, target) if fused else _SideBySide(network, target)
 
 
-DeployedKanFif = deploy_kanfif
-
-
 class _SideBySide(nn.Module):
     def __init__(self, network: KanFif, target: Target) -> None:
         super().__init__()

@@ -1,19 +1,25 @@
-"""journal.sqlite. Any process may open a `Journal`; only the daemon opens a `Recorder`."""
+"""The daemon's durable memory. Any process may open a `Journal`; only the daemon opens a `Recorder`."""
 
-from kanfif_edge.daemon.journal.reader import (
-    JOURNAL,
+from kanfif_edge.daemon.journal.copies import JOURNAL, MIRROR, JournalError
+from kanfif_edge.daemon.journal.entries import (
+    REVISED,
     SUSPECT,
-    Journal,
-    JournalError,
+    Event,
+    Key,
+    Receipt,
     Result,
     Signature,
     encode_key,
 )
-from kanfif_edge.daemon.journal.recorder import Key, Receipt, Recorder
+from kanfif_edge.daemon.journal.reader import Journal
+from kanfif_edge.daemon.journal.recorder import Recorder
 
 __all__ = [
     "JOURNAL",
+    "MIRROR",
+    "REVISED",
     "SUSPECT",
+    "Event",
     "Journal",
     "JournalError",
     "Key",

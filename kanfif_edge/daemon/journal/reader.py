@@ -1,93 +1,72 @@
-"""journal.sqlite: one result for each key, in the order that they must go down."""
+"""The journal as any process may use it: one result for each key, in the order that they must go down."""
 
 from __future__ import annotations
 
 import json
-import sqlite3
-import threading
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Dict, Iterator, Mapping, NamedTuple, Sequence, Tuple
+from typing import Any, Callable, Iterable, Iterator, Mapping, Sequence
 
-from kanfif_edge.errors import InputError, KanfifError
-from kanfif_edge.files.settings import Format, Settings
-from kanfif_edge.tasks.base import Task
+from kanfif_edge.daemon.journal.copies import JOURNAL, NAMES, Copies
+from kanfif_edge.daemon.journal.entries import (
+    REVISED,
+    SUSPECT,
+    Event,
+    Key,
+    Receipt,
+    Result,
+    Signature,
+    encode_key,
+)
+from kanfif_edge.daemon.journal.schema import OWN
+from kanfif_edge.errors import InputError
 
-FORMAT = Format()  # a migration takes the open database
-JOURNAL = "journal.sqlite"
-SUSPECT = "suspect"
-RESULT_COLUMNS = "key, outputs, flags, model_hash, device, computed_at, context, suspect"
-
+MOST_EVENTS = 1000
+_EVENT_CHARACTERS = 500
 _PAGE = 1000  # rows a query, so that a slow reader never holds back the daemon's checkpoints
 
 
-class JournalError(KanfifError):
-    """The journal cannot be read or written."""
-
-
-class Signature(Settings):
-    """What every model of one state folder has in common. Shapes leave out the batch axis."""
-
-    task: str
-    key_columns: Tuple[str, ...]
-    inputs: Dict[str, Tuple[int, ...]]
-    outputs: Dict[str, Tuple[int, ...]]
-
-    @classmethod
-    def of(cls, task: Task) -> Signature:
-        return cls(
-            task=task.name, key_columns=task.key_columns, inputs=dict(task.inputs), outputs=dict(task.outputs)
-        )
-
-
-class Result(NamedTuple):
-    key: tuple[str, ...]  # the values of the signature's `key_columns`
-    outputs: Mapping[str, Any]  # numbers, or nested lists of them
-    flags: tuple[str, ...]
-    model_hash: str
-    device: str
-    computed_at: str  # by the board's clock, which nothing relies on
-    context: Mapping[str, float] = {}  # what the intake knew of the input, such as a position
-    sequence: int = 0  # rises from 1, with gaps; a result that changes takes a new one
-
-
-def encode_key(key: Sequence[str]) -> str:
-    return json.dumps(list(key))
-
-
 class Journal:
-    """Reads and acknowledges results, whether or not the daemon is running. Threads may share one."""
+    """Works with or without the daemon, and repairs the damage that it meets. Threads may share one."""
 
     def __init__(self, state: Path, mode: str = "ro") -> None:
-        """`mode` is "ro", or "rw" for `acknowledge`."""
+        """`mode` is "ro", or "rw" to bring a journal of an earlier version up to date for writing."""
         self.path = state / JOURNAL
-        if mode != "rwc" and not self.path.is_file():
-            raise InputError(f"{state} holds no {JOURNAL}. Name the folder given to `serve --state`.")
-        self._lock = threading.RLock()
-        with self._explained():
-            address = f"{self.path.resolve().as_uri()}?mode={mode}"
-            self._database = sqlite3.connect(
-                address, timeout=30, isolation_level=None, check_same_thread=False, uri=True
-            )
-        version = self._value("PRAGMA user_version")
-        self._query("PRAGMA synchronous = FULL")
-        if version:
-            self._upgrade(version)
-        else:
-            self._create()
-        self.signature = Signature.model_validate_json(self._value("SELECT signature FROM journal"))
+        self._copies = Copies(state, mode, self._note_repair)
+        if not self.exists(state):
+            self._create(state)
+        self.signature = Signature.model_validate(self.note(OWN, "signature"))
+
+    @staticmethod
+    def exists(state: Path) -> bool:
+        return any((state / name).exists() for name in NAMES)
+
+    @property
+    def is_writable(self) -> bool:
+        return self._copies.is_writable
+
+    @property
+    def fault(self) -> str:
+        """Why only one copy is in use, or nothing."""
+        return self._copies.fault
+
+    @property
+    def size_on_disk(self) -> int:
+        return self._copies.size_on_disk
 
     @property
     def acknowledged(self) -> int:
         """The cursor: the ground has every result up to this sequence number."""
-        return self._value("SELECT acknowledged FROM journal")
+        return self.note(OWN, "acknowledged", 0)
 
     @property
     def last_sequence(self) -> int:
-        return self._value("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'results'")
+        return self.note(OWN, "last_sequence", 0)
 
     def count(self, after: int = 0) -> int:
-        return self._value("SELECT count(*) FROM results WHERE sequence > ?", after)
+        return self._copies.query("SELECT count(*) FROM results WHERE sequence > ?", after)[0][0]
+
+    def result(self, key: Key) -> Result | None:
+        return next(iter(self._select("key = ?", encode_key(key), 1)), None)
 
     def results(self, after: int = 0) -> Iterator[Result]:
         """In sequence. One that changes during the reading is left for the next reading."""
@@ -109,9 +88,49 @@ class Journal:
                 return
             after = encode_key(page[-1].key)
 
+    def results_between(self, first: Key, last: Key) -> list[Result]:
+        return self._select("key BETWEEN ? AND ? ORDER BY key", encode_key(first), encode_key(last), -1)
+
     def latest(self, count: int) -> list[Result]:
         """Newest first."""
         return self._select("1 ORDER BY sequence DESC", count)
+
+    def note(self, topic: str, name: str, default: Any = None) -> Any:
+        rows = self._copies.query("SELECT value FROM notes WHERE topic = ? AND name = ?", topic, _plain(name))
+        return json.loads(rows[0][0]) if rows else default
+
+    def notes(self, topic: str) -> dict[str, Any]:
+        rows = self._copies.query("SELECT name, value FROM notes WHERE topic = ? ORDER BY name", topic)
+        return {json.loads(f'"{name}"'): json.loads(value) for name, value in rows}
+
+    def events(self, count: int = MOST_EVENTS) -> list[Event]:
+        """Newest first."""
+        rows = self._copies.query("SELECT * FROM events ORDER BY number DESC LIMIT ?", count)
+        return [
+            Event(time, level, code, json.loads(text), number) for number, time, level, code, text, _ in rows
+        ]
+
+    def record(
+        self,
+        results: Iterable[Result] = (),
+        receipts: Mapping[Key, Receipt | None] = {},
+        notes: Mapping[tuple[str, str], Any] = {},
+        events: Iterable[Event] = (),
+    ) -> None:
+        """All or nothing, and in both copies on the disk when this returns.
+
+        Each entry replaces any other with its key, and None removes it. A note is a small JSON value under a
+        topic and a name. A result that changes an earlier one's values gets the flag `revised`.
+        """
+        results, events = list(results), list(events)
+
+        def work() -> None:
+            self._put_results(results)
+            self._put_receipts(receipts)
+            self._put_notes(notes)
+            self._put_events(events)
+
+        self._copies.commit(work)
 
     def acknowledge(self, sequence: int) -> None:
         """Records that the ground has every result up to `sequence`. The cursor never moves back."""
@@ -121,11 +140,16 @@ class Journal:
                 f"No result has had the sequence number {sequence}; the last is {last}. "
                 "Acknowledge a number that the ground received."
             )
-        self._query("UPDATE journal SET acknowledged = max(acknowledged, ?)", sequence)
+        self.change("acknowledged", lambda cursor: max(cursor or 0, sequence))
+
+    def change(self, name: str, function: Callable[[Any], Any]) -> None:
+        """Passes one of the journal's own notes through `function`, atomically, if that changes it."""
+        now = self.note(OWN, name)
+        if function(now) != now:
+            self._copies.commit(lambda: self._put_notes({(OWN, name): function(self.note(OWN, name))}))
 
     def close(self) -> None:
-        with self._lock:
-            self._database.close()
+        self._copies.close()
 
     def __enter__(self) -> Journal:
         return self
@@ -133,14 +157,14 @@ class Journal:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _upgrade(self, version: int) -> None:
-        FORMAT.check(version, self.path)
+    def _create(self, state: Path) -> None:
+        raise InputError(f"{state} holds no {JOURNAL}. Name the folder given to `serve --state`.")
 
-    def _create(self) -> None:
-        raise JournalError(f"{self.path} is not a journal yet. Start `kanfif-edge serve` on its folder.")
+    def _note_repair(self, news: str) -> None:
+        self.record(events=[Event.now("warning", "journal_repaired", news)])
 
     def _select(self, clause: str, *values: object) -> list[Result]:
-        rows = self._query(f"SELECT sequence, {RESULT_COLUMNS} FROM results WHERE {clause} LIMIT ?", *values)
+        rows = self._copies.query(f"SELECT * FROM results WHERE {clause} LIMIT ?", *values)
         return [
             Result(
                 tuple(json.loads(key)),
@@ -152,25 +176,70 @@ class Journal:
                 json.loads(context),
                 sequence,
             )
-            for sequence, key, outputs, flags, model_hash, device, computed_at, context, suspect in rows
+            for sequence, key, outputs, flags, model_hash, device, computed_at, context, suspect, _ in rows
         ]
 
-    def _query(self, statement: str, *values: object) -> list[Any]:
-        with self._lock, self._explained():
-            return self._database.execute(statement, values).fetchall()
+    def _put_results(self, results: Sequence[Result]) -> None:
+        if not results:
+            return
+        last, rows = self.last_sequence, []
+        keys = [encode_key(result.key) for result in results]
+        earlier = self._values_of(keys)
+        for sequence, (key, result) in enumerate(zip(keys, results), last + 1):
+            outputs, context = json.dumps(result.outputs), json.dumps(result.context)
+            flags = [flag for flag in result.flags if flag != SUSPECT]
+            if key in earlier and REVISED not in flags:
+                *values, old_flags = earlier[key]
+                flags += [REVISED] * (values != [outputs, context] or REVISED in json.loads(old_flags))
+            origin, suspect = (result.model_hash, result.device, result.computed_at), SUSPECT in result.flags
+            rows.append((sequence, key, outputs, json.dumps(flags), *map(str, origin), context, int(suspect)))
+        self._copies.put("results", rows)
+        self._put_notes({(OWN, "last_sequence"): last + len(rows)})
 
-    def _value(self, statement: str, *values: object) -> Any:
-        return self._query(statement, *values)[0][0]
+    def _values_of(self, keys: Sequence[str]) -> dict[str, list[str]]:
+        found, most = {}, 999  # old SQLites take no more values in a statement
+        for start in range(0, len(keys), most):
+            some = keys[start : start + most]
+            statement = (
+                f"SELECT key, outputs, context, flags FROM results WHERE key IN ({','.join('?' * len(some))})"
+            )
+            found.update({key: values for key, *values in self._copies.query(statement, *some)})
+        return found
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.OperationalError as error:
-            raise JournalError(
-                f"Cannot use {self.path}: {error}. Check the disk's free space and the folder's permissions."
-            ) from None
-        except sqlite3.DatabaseError as error:
-            raise JournalError(
-                f"{self.path} is damaged ({error}). Move it away; `sqlite3 FILE .recover` can save its rows."
-            ) from None
+    def _put_receipts(self, receipts: Mapping[Key, Receipt | None]) -> None:
+        rows = []
+        for key, receipt in receipts.items():
+            if receipt is None:
+                self._copies.query("DELETE FROM receipts WHERE key = ?", encode_key(key))
+            else:
+                name, history, checksum, held, model = receipt
+                texts = encode_key(key), json.dumps(name), json.dumps(history)
+                rows.append(
+                    (*texts, None if checksum is None else int(checksum), held and json.dumps(held), model)
+                )
+        self._copies.put("receipts", rows)
+
+    def _put_notes(self, notes: Mapping[tuple[str, str], Any]) -> None:
+        rows = []
+        for (topic, name), value in notes.items():
+            if value is None:
+                self._copies.query("DELETE FROM notes WHERE topic = ? AND name = ?", topic, _plain(name))
+            else:
+                rows.append((topic, _plain(name), json.dumps(value)))
+        self._copies.put("notes", rows)
+
+    def _put_events(self, events: Sequence[Event]) -> None:
+        if not events:
+            return
+        last = self._copies.query("SELECT coalesce(max(number), 0) FROM events")[0][0]
+        rows = [
+            (number, *map(str, event[:3]), json.dumps(event.text[:_EVENT_CHARACTERS]))
+            for number, event in enumerate(events, last + 1)
+        ]
+        self._copies.put("events", rows)
+        self._copies.query("DELETE FROM events WHERE number <= ?", last + len(rows) - MOST_EVENTS)
+
+
+def _plain(name: str) -> str:
+    """In ASCII, since SQLite refuses the lone surrogates of a file name that is not UTF-8."""
+    return json.dumps(name)[1:-1]

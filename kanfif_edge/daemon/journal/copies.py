@@ -271,8 +271,8 @@ class Copies:
             schema.FORMAT.check(versions[JOURNAL], self.state / JOURNAL)
         causes = "; ".join(f"{name}: {fault:.200}" for name, fault in faults.items())
         raise JournalError(
-            f"Neither copy of the journal in {self.state} can be used ({causes}). {_ADVICE} If it is damaged, "
-            "restore a backup or start a new state folder; `sqlite3 FILE .recover` can save its rows."
+            f"Neither copy of the journal in {self.state} can be used ({causes}). {_ADVICE} If it is "
+            "damaged, restore a backup or start a new state folder; `sqlite3 FILE .recover` can save rows."
         )
 
     def _migrate(self) -> None:

@@ -22,11 +22,11 @@ class Signature(Settings):
     task: str
     key_columns: Tuple[str, ...]
     inputs: Dict[str, Tuple[int, ...]]
-    outputs: Dict[str, Tuple[int, ...]]  # a result's, which may be fewer than the model's
+    outputs: Dict[str, Tuple[int, ...]]  # a result's, which a task may name as `recorded`
 
     @classmethod
     def of(cls, task: Task) -> Signature:
-        outputs = {name: task.outputs.get(name, ()) for name in getattr(task, "results", task.outputs)}
+        outputs = dict(getattr(task, "recorded", task.outputs))
         return cls(task=task.name, key_columns=task.key_columns, inputs=dict(task.inputs), outputs=outputs)
 
 

@@ -14,6 +14,7 @@ from kanfif_edge.errors import InputError
 from kanfif_edge.files.packed import unpacked
 from kanfif_edge.files.table import Table, openings, split_rows, table_bytes
 from kanfif_edge.tasks.cyclone import track_fields as deck
+from kanfif_edge.tasks.cyclone.observation import MAX_STORM_CHARACTERS
 from kanfif_edge.tasks.onboard.frames import LABELS, numbers_of
 
 MAX_BULLETIN_BYTES = 1 << 27
@@ -64,6 +65,8 @@ def _table(table: Table, name: str) -> list[Bulletin]:
         storm, time = row.text("storm"), row.time("time")
         if not storm or time is None:
             raise row.error("time" if storm else "storm", "it is blank. Fill it in, or remove the row.")
+        if len(storm) > MAX_STORM_CHARACTERS:
+            raise row.error("storm", f"it has over {MAX_STORM_CHARACTERS} characters. Give a name or number.")
         received = row.time("received") or time
         if received < time:
             raise row.error("received", "it is before `time`. Give both in UTC, and list no forecasts.")
@@ -181,8 +184,10 @@ class Bulletins:
     """Bulletins by storm. A storm answers to its code, and to each name that it had around that time."""
 
     def __init__(self, bulletins: Iterable[Bulletin] = ()) -> None:
+        self._every = sorted(bulletins, key=lambda each: each.received)
+        self._every_arrival = [each.received for each in self._every]
         by_code = defaultdict(list)
-        for bulletin in sorted(bulletins, key=lambda each: each.received):
+        for bulletin in self._every:
             by_code[storm_key(bulletin.storm)].append(bulletin)
         filed = defaultdict(list)
         for code, every in by_code.items():
@@ -201,13 +206,28 @@ class Bulletins:
     def known_at(self, storm: str, time: datetime) -> list[Bulletin]:
         """The current ones that had arrived by `time`, oldest first. A correction replaces its original."""
         key = storm_key(storm)
-        arrivals, oldest = self._arrivals.get(key, []), time - CURRENT_FOR
-        standing: dict[datetime, Bulletin] = {}
-        for said in self._filed.get(key, [])[bisect_left(arrivals, oldest) : bisect_right(arrivals, time)]:
-            if said.time >= oldest:
-                earlier = standing.get(said.time)
-                standing[said.time] = _corrected(earlier, said) if earlier else said
-        return [standing[moment] for moment in sorted(standing)]
+        return standing(_current(self._filed.get(key, []), self._arrivals.get(key, []), time))
+
+    def current_at(self, time: datetime) -> dict[str, list[Bulletin]]:
+        """Likewise for every storm, by the `storm_key` that the bulletins themselves give."""
+        by_code = defaultdict(list)
+        for said in _current(self._every, self._every_arrival, time):
+            by_code[storm_key(said.storm)].append(said)
+        return {code: standing(every) for code, every in by_code.items()}
+
+
+def _current(bulletins: list[Bulletin], arrivals: list[datetime], time: datetime) -> list[Bulletin]:
+    oldest = time - CURRENT_FOR
+    arrived = bulletins[bisect_left(arrivals, oldest) : bisect_right(arrivals, time)]
+    return [said for said in arrived if said.time >= oldest]
+
+
+def standing(arrived: Iterable[Bulletin]) -> list[Bulletin]:
+    """One storm's bulletins, given in order of arrival, as one for each time, oldest first."""
+    latest: dict[datetime, Bulletin] = {}
+    for said in arrived:
+        latest[said.time] = _corrected(latest[said.time], said) if said.time in latest else said
+    return [latest[moment] for moment in sorted(latest)]
 
 
 def _corrected(earlier: Bulletin, later: Bulletin) -> Bulletin:

@@ -25,7 +25,7 @@ WINDOW_BAND = 13
 LABELS = {"wind_kt": (1, 250), "rmw_nmi": (1, 900), "pressure_hpa": (800, 1100)}
 MAX_FRAME_BYTES = 1 << 28
 
-_HDF5_SUFFIXES = (".h5", ".hdf5")
+HDF5_SUFFIXES = (".h5", ".hdf5")
 _DIGITAL_TYPHOON_DEGREES = 23.4  # 2,600 km
 _LIMITS = {
     **LABELS,
@@ -75,7 +75,7 @@ def list_frames(path: Path, labelled: bool = False) -> tuple[list[Frame], list[S
 
 
 def _table_frames(path: Path, labelled: bool) -> tuple[list[Frame], list[Skipped]]:
-    if path.suffix.lower() in (*PICTURE_SUFFIXES, *SUFFIXES, *_HDF5_SUFFIXES):
+    if path.suffix.lower() in (*PICTURE_SUFFIXES, *SUFFIXES, *HDF5_SUFFIXES):
         raise InputError(
             f"{path.name} does not say its storm, time or scale. List it in a CSV with the columns "
             "file,storm,time,width_deg (and black_k,white_k for a PNG or JPEG), and name that."
@@ -101,9 +101,9 @@ def _frame_of(row: Row, folder: Path) -> Frame:
         raise row.error("time", "it is blank. Give the time in UTC, as in 2024-08-01T06:00:00Z.")
     path, known = folder / name.replace("\\", "/"), numbers_of(row, _LIMITS)
     suffix = path.suffix.lower()
-    if suffix not in (*PICTURE_SUFFIXES, ".npy", *_HDF5_SUFFIXES):
+    if suffix not in (*PICTURE_SUFFIXES, ".npy", *HDF5_SUFFIXES):
         raise row.error("file", f"{name!r:.60} is not a PNG, JPEG, .npy or HDF5 file. Save it as one.")
-    width = known.get("width_deg", _DIGITAL_TYPHOON_DEGREES if suffix in _HDF5_SUFFIXES else None)
+    width = known.get("width_deg", _DIGITAL_TYPHOON_DEGREES if suffix in HDF5_SUFFIXES else None)
     if width is None:
         raise row.error("width_deg", "it is missing. Give the picture's width in degrees of latitude.")
     scale = (known["black_k"], known["white_k"]) if known.keys() >= {"black_k", "white_k"} else None

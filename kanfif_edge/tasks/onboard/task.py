@@ -15,11 +15,21 @@ from typing_extensions import Literal
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.pictures import PICTURE_SUFFIXES
 from kanfif_edge.files.settings import Settings, validate
+from kanfif_edge.scans.finding import is_scan_name
 from kanfif_edge.tasks.base import Arrays, Flags, Item, Prediction, Scan, Skipped, Task, Tolerance
 from kanfif_edge.tasks.cyclone import layout, quality
 from kanfif_edge.tasks.cyclone.ranges import POSSIBLE_KELVIN
 from kanfif_edge.tasks.onboard.bulletins import Bulletin, Bulletins, read_bulletins
-from kanfif_edge.tasks.onboard.frames import WINDOW_BAND, Frame, filled, list_frames, read_kelvin, resampled
+from kanfif_edge.tasks.onboard.frames import (
+    HDF5_SUFFIXES,
+    TABLE,
+    WINDOW_BAND,
+    Frame,
+    filled,
+    list_frames,
+    read_kelvin,
+    resampled,
+)
 from kanfif_edge.tasks.onboard.tracking import LoneFrames, Memory, Sighting, Tracking, estimate
 from kanfif_edge.tasks.times import format_time
 
@@ -27,6 +37,7 @@ log = logging.getLogger(__name__)
 
 ESTIMATED, NO_BULLETIN = "estimated_calibration", "no_bulletin"
 WINDS = ("wind_kt", "wind_low_kt", "wind_high_kt")
+PLACING = ("lat", "lon", "eye", "bulletin_age_hours")  # what a result from a scan holds as well
 # The network's outputs are near -1..1. Each one's middle and unit:
 SCALES = {
     "frame_wind_kt": (60, 30),
@@ -77,6 +88,7 @@ class OnboardTask(Task):
         shape = (len(self.view.bands), self.view.side, self.view.side)
         self.estimates = ("frame_wind_kt", "frame_trend_kt", *config.extras)
         self.results = (*WINDS, *config.extras)
+        self.recorded = dict.fromkeys((*self.results, *PLACING), ())  # a result in the daemon's journal
         self.inputs = {"image": shape, "lat": ()}
         self.outputs = dict.fromkeys((*self.results, *self.estimates), ())
         self.graph_inputs = {"frame": shape}
@@ -130,15 +142,22 @@ class OnboardTask(Task):
         )
 
     def follow(
-        self, memory: Memory, time: datetime, alone: Prediction, bulletins: Sequence[Bulletin] = ()
+        self,
+        memory: Memory,
+        time: datetime,
+        alone: Prediction,
+        bulletins: Sequence[Bulletin] = (),
+        inherited: Sequence[Memory] = (),
     ) -> tuple[Prediction, Memory]:
         """One frame's result, and its storm's memory for the next.
 
         `alone` is what `predict` gave for the frame, and `bulletins` are those that had arrived by `time`.
+        `inherited` are the storm's memories under its other numbers or names, which stay as they are.
         """
         sighting = Sighting(time, float(alone["frame_wind_kt"][0]), float(alone["frame_trend_kt"][0]))
         winds = [(each.time, each.wind_kt) for each in bulletins if each.wind_kt]
-        *values, flags = estimate(self.config.tracking, sighting, memory, winds)
+        past = _together([memory, *inherited]) if inherited else memory
+        *values, flags = estimate(self.config.tracking, sighting, past, winds)
         columns = {**alone, **dict(zip(WINDS, np.array(values, np.float32)[:, None]))}
         result = Prediction({name: columns[name] for name in self.results}, [alone.flags[0] + flags])
         is_damaged = any(flag in quality.FLAGS for flag in alone.flags[0])
@@ -164,6 +183,14 @@ class OnboardTask(Task):
         return {"image": np.round(images, 1), "lat": np.full(count, 15, np.float32)}
 
     def scan(self, path: Path, bulletins: Path | None = None) -> Scan:
+        if _holds_scans(path, bulletins is not None):
+            if bulletins is None:
+                raise InputError(
+                    f"The scans in {path} do not say where the storms are. Add --bulletins FILE."
+                )
+            from kanfif_edge.tasks.onboard.fixes import ScanRun
+
+            return ScanRun(self, path, bulletins).work()
         frames, faults = list_frames(path)
         received = None if bulletins is None else Bulletins(read_bulletins(bulletins))
         unknown = sorted({frame.storm for frame in frames if received and frame.storm not in received})
@@ -174,6 +201,18 @@ class OnboardTask(Task):
         run = FrameRun(self, frames, received)
         entries: list[Item | Skipped] = [*faults, *run.items]
         return Scan(len(entries), iter(entries), run.follow)
+
+
+def _together(memories: Sequence[Memory]) -> Memory:
+    latest = max(memory.hours for memory in memories)
+    return Memory(latest, np.sum([memory.before(latest)[1] for memory in memories], axis=0))
+
+
+def _holds_scans(path: Path, has_bulletins: bool) -> bool:
+    """Without bulletins, a lone .h5 file is more likely one of Digital Typhoon's frames."""
+    if not path.is_dir():
+        return is_scan_name(path.name) and (has_bulletins or path.suffix.lower() not in HDF5_SUFFIXES)
+    return not (path / TABLE).is_file() and any(is_scan_name(each.name) for each in path.rglob("[!.]*"))
 
 
 def grey_source(frame: Frame, pixels: int) -> GreySource | None:

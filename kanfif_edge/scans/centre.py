@@ -21,17 +21,19 @@ _FAR_PENALTY_K = 6.0  # taken off the contrast at the edge of the search
 _LEAST_CONTRAST_K, _FULL_CONTRAST_K = 2.0, 40.0
 _USUAL_WALL_K = 209.0
 _USUAL_REACH, _REACH_K = 0.65, 120.0  # as a share of the search; what going all of it beyond that would cost
+_EYED_KT = 64  # a weaker storm seldom has an eye
 _EYE_LEVEL = 0.7  # of the way from the wall's temperature to the eye's
 
 CLOUD_SIDE = 121
 _COLD_K, _LEAST_COLD = 262.0, 0.01
 
 
-def find_eye(kelvin: np.ndarray) -> tuple[float, float] | None:
+def find_eye(kelvin: np.ndarray, wind_kt: float | None = None) -> tuple[float, float] | None:
     """The eye's degrees north and east of the middle of a square crop, or None if it shows none.
 
     An eye is a warm spot inside an unbroken ring of cold cloud, within 0.9 degrees of the middle. The crop
-    has SEARCH_SIDE pixels or more, and may hold NaN.
+    has SEARCH_SIDE pixels or more, and may hold NaN. If the storm's `wind_kt` is known and is weak, only a
+    plain eye counts, since the gaps in such a storm's cloud are no nearer its centre than the guess is.
     """
     first = (len(kelvin) - SEARCH_SIDE) // 2
     smooth = ndimage.gaussian_filter(kelvin[first : first + SEARCH_SIDE, first : first + SEARCH_SIDE], 0.8)
@@ -47,7 +49,8 @@ def find_eye(kelvin: np.ndarray) -> tuple[float, float] | None:
     best = np.unravel_index(contrast.argmax(), contrast.shape)
     # Gaps in a weak storm's cloud have warm walls and lie anywhere, and a veiled eye has a very cold wall.
     doubt = wall[best] - _USUAL_WALL_K + _REACH_K * max(reach[best] - _USUAL_REACH, 0)
-    if contrast[best] <= _LEAST_CONTRAST_K or min(contrast[best], _FULL_CONTRAST_K) / 2 <= doubt:
+    least = _FULL_CONTRAST_K if wind_kt and wind_kt < _EYED_KT else _LEAST_CONTRAST_K
+    if contrast[best] <= least or min(contrast[best], _FULL_CONTRAST_K) / 2 <= doubt:
         return None
     spot = (best[0] + margin, best[1] + margin)
     excess = np.nan_to_num(smooth - wall[best] - _EYE_LEVEL * (smooth[spot] - wall[best]))

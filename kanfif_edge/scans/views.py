@@ -41,11 +41,19 @@ class View(NamedTuple):
     covered: bool = True  # false if the scan looks elsewhere
 
 
-def view_storm(scan: OpenScan, guess: Guess, side: int, core: int | None = None, refine: bool = True) -> View:
+def view_storm(
+    scan: OpenScan,
+    guess: Guess,
+    side: int,
+    core: int | None = None,
+    refine: bool = True,
+    wind_kt: float | None = None,
+) -> View:
     """The storm near `guess`, which is a place, or a function that gives the place at a time.
 
     The central `core` pixels, by default all, are finite, and only they are judged; the rest may hold NaN.
-    With `refine`, the crop is centred on the eye if the window band shows one.
+    With `refine`, the crop is centred on the eye if the window band shows one; a recent `wind_kt` helps
+    to tell.
     """
     place = guess(scan.time_at(guess(scan.time))) if callable(guess) else guess
     time = scan.time_at(place)
@@ -54,7 +62,7 @@ def view_storm(scan: OpenScan, guess: Guess, side: int, core: int | None = None,
     reach = grid_around(seen, max(side, CLOUD_SIDE) + SEARCH_SIDE * refine)
     patches = {band: _mended(scan.patch(band, reach)) for band in scan.bands}
     window = patches.get(WINDOW_BAND)
-    eye = find_eye(window[0].sample(grid_around(seen, SEARCH_SIDE))) if refine and window else None
+    eye = find_eye(window[0].sample(grid_around(seen, SEARCH_SIDE)), wind_kt) if refine and window else None
     if eye:
         seen = (seen[0] + eye[0], seen[1] + eye[1])
     lat, lon = seen[0] - shift[0], (seen[1] - shift[1] + 180) % 360 - 180

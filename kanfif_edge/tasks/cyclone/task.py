@@ -56,6 +56,10 @@ class CycloneTask(Task):
     def settings(self) -> dict[str, Any]:
         return {"ranges": self.ranges.model_dump(mode="json")}
 
+    def input_scale(self) -> dict[str, Any]:
+        kelvin = self.ranges.kelvin
+        return {"kelvin limits": [[span.min, span.max] for span in kelvin]} if kelvin else {}
+
     def encode(self, inputs: Mapping[str, Any]) -> tuple[list[np.ndarray], Flags]:
         track, image = self.checked(inputs)
         flags: Flags = [()] * len(track)

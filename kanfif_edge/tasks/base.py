@@ -108,6 +108,10 @@ class Task(ABC):
         """`encode`'s graph inputs for a stored reference, which need not look like a real observation."""
         return self.encode(inputs)[0]
 
+    def input_scale(self) -> dict[str, Any]:
+        """What senders scale their inputs by, by name. Under another, one file means other values."""
+        return {}
+
     def record(self) -> TaskRecord:
         return TaskRecord(name=self.name, settings=self.settings())
 

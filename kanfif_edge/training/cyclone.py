@@ -36,7 +36,7 @@ class _Data(Settings):
 
 
 class _Loss(Settings):
-    wind_weight: float = Field(0.3, gt=0, lt=1)  # RMW's is the rest
+    wind_weight: float = Field(0.3, ge=0, le=1)  # RMW's is the rest
 
 
 class _Tables(Settings):

@@ -13,6 +13,9 @@ def test_the_demo_learns_says_it_is_synthetic_and_leaves_nothing(tmp_path):
     rows = np.array([line.split()[2:] for line in result.stdout.splitlines() if " SYNTH0" in line], float)
     wind, true_wind = rows.T[:2]
     assert np.abs(wind - true_wind).mean() < 0.7 * np.abs(true_wind - true_wind.mean()).mean()
+    fixes = [line.split() for line in result.stdout.splitlines() if line.lstrip().startswith("WP80")]
+    places = np.array([fix[-4:] for fix in fixes], float)
+    assert [fix[2] for fix in fixes] == ["eye"] * 6 and np.abs(places[:, :2] - places[:, 2:]).max() < 0.05
     assert not list(tmp_path.iterdir())
 
 

@@ -13,10 +13,11 @@ log = logging.getLogger(__name__)
 
 def command(
     out: Optional[Path] = typer.Option(
-        None, "-o", "--out", metavar="DIR", help="A new folder to keep the data, checkpoints and bundle in."
+        None, "-o", "--out", metavar="DIR", help="A new folder to keep the data, checkpoints and bundles in."
     ),
+    onboard: bool = typer.Option(False, "--onboard", help="Train nothing: only go from scans to fixes."),
 ) -> None:
-    """Train, convert, check and predict on synthetic storms.
+    """Train, convert, check and predict on synthetic storms, then go from scans to fixes.
 
     It downloads nothing and, without -o, leaves nothing behind.
 
@@ -28,9 +29,9 @@ def command(
         os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", scratch)  # torch makes it, even to leave it empty
         from kanfif_edge.demo import run_demo
 
-        typer.echo(run_demo(out or Path(scratch, "demo")).as_text())
+        typer.echo("\n\n".join(part.as_text() for part in run_demo(out or Path(scratch, "demo"), onboard)))
     if out is None:
-        log.info("\nTo keep the data, the checkpoint and the bundle: kanfif-edge demo -o DIR")
+        log.info("\nTo keep the files: kanfif-edge demo -o DIR")
     else:
-        bundle, samples = (shlex.quote(str(out / part)) for part in ("bundle", "data/test"))
-        log.info("\nNext: kanfif-edge predict %s %s", bundle, samples)
+        paths = (shlex.quote(str(out / part)) for part in ("onboard", "scans", "bulletins.dat"))
+        log.info("\nNext: kanfif-edge predict %s %s --bulletins %s", *paths)

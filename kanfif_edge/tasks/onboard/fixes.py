@@ -27,7 +27,7 @@ UNCERTAIN = "centre_uncertain"
 
 _HOUR = timedelta(hours=1)
 _LEAST_SIDE = 128  # the pixels that `dataset build` judges
-_UNCERTAIN_AFTER_HOURS = 12
+_FRESH_FOR = timedelta(hours=12)  # a bulletin's wind, or a position that is carried on by its motion
 
 Memories = Dict[str, Tuple[datetime, Memory]]  # by storm's code: its latest frame's time, and its memory
 
@@ -56,9 +56,9 @@ class Miss(NamedTuple):
 
 
 def no_storm_at(time: datetime) -> str:
-    hours = RETIRED_AFTER / _HOUR
     return (
-        f"No storm was active at {format_time(time)}: no bulletin of the {hours:g} hours before placed one."
+        f"No storm was active at {format_time(time)}. "
+        f"One needs a position, and a bulletin in the {RETIRED_AFTER / _HOUR:g} hours before."
     )
 
 
@@ -73,12 +73,13 @@ def look(task: OnboardTask, scan: OpenScan, storm: Storm, guess: Place) -> tuple
 
     wanted = task.view.side, task.view.degrees_per_pixel
     side = max(2 * math.ceil(wanted[0] * wanted[1] / DEGREES_PER_PIXEL / 2) + 4, _LEAST_SIDE)
-    view = view_storm(scan, guess, side)
+    winds = [each.wind_kt for each in storm.bulletins if each.wind_kt and scan.time - each.time <= _FRESH_FOR]
+    view = view_storm(scan, guess, side, wind_kt=winds[-1] if winds else None)
     if view.kelvin is None:
         reason = f"{view.fault} Flags: {', '.join(view.flags)}." if view.covered else view.fault
         return Miss(reason, view.covered, not {EDGE, NO_STORM} & set(view.flags))
     has_eye = view.centre == "eye"
-    is_uncertain = not has_eye and storm.track.hours_beyond(view.time) > _UNCERTAIN_AFTER_HOURS
+    is_uncertain = not has_eye and storm.track.hours_beyond(view.time) > _FRESH_FOR / _HOUR
     sight = Sight(storm, view.time, view.lat, view.lon, has_eye, view.flags + (UNCERTAIN,) * is_uncertain)
     image = resampled(view.kelvin, side * DEGREES_PER_PIXEL, *wanted)
     return sight, {"image": image[None], "lat": np.array([view.lat], np.float32)}

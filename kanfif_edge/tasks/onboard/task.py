@@ -185,9 +185,7 @@ class OnboardTask(Task):
     def scan(self, path: Path, bulletins: Path | None = None) -> Scan:
         if _holds_scans(path, bulletins is not None):
             if bulletins is None:
-                raise InputError(
-                    f"The scans in {path} do not say where the storms are. Add --bulletins FILE."
-                )
+                raise InputError("A scan does not say where the storms are. Add --bulletins FILE.")
             from kanfif_edge.tasks.onboard.fixes import ScanRun
 
             return ScanRun(self, path, bulletins).work()

@@ -11,58 +11,55 @@ from typing import Any
 import numpy as np
 from aiohttp import HttpVersion11, web
 
+from kanfif_edge.daemon.http.budget import Budget, Share
+from kanfif_edge.daemon.http.json_tensors import BYTES_PER_NUMBER
 from kanfif_edge.daemon.http.protocol import HEADER_LENGTH
-from kanfif_edge.daemon.http.refusal import Refusal, busy
+from kanfif_edge.daemon.http.refusal import Refusal
 
 _INFLATED_SLICE = 1 << 18
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+_DECODED_PER_BYTE = BYTES_PER_NUMBER // 2  # a number in JSON takes a digit and a comma at least
 
 
-class Budget:
-    """Memory for the bodies in hand. Bytes count once they arrive, so a promised length takes nothing."""
-
-    def __init__(self, max_body_bytes: int) -> None:
-        self.max_body_bytes = self.free = max_body_bytes
-
-
-class Body:
+class Body(Share):
     """One request's JSON and the binary tensors after it. Each byte is copied once, to where it stays."""
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, request: web.BaseRequest, budget: Budget) -> None:
+        self.request, self._budget = request, budget
         self.text = bytearray()
-        self._budget = budget
-        self._size = self._claimed = 0
+        self._size = 0
 
     def __enter__(self) -> Body:
+        self._budget.join(self)
         return self
 
     def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
-        self._budget.free += self._claimed
+        self._budget.leave(self)
         if trace:  # its frames would keep the body in a cycle, and the collector does not count bytes
             traceback.clear_frames(trace)
             self.text, self._binary = bytearray(), np.empty(0, np.uint8)
 
-    def claim(self, size: int) -> None:
-        """Takes memory from the budget, for the body's bytes or for what they are decoded into."""
-        self._check_size(self._claimed + size)
-        if size > self._budget.free:
-            raise busy(
-                "The memory for request bodies is at its limit. Try again, with fewer requests at once."
-            )
-        self._budget.free -= size
-        self._claimed += size
+    async def claim(self, size: int) -> None:
+        """Takes memory for what the received JSON is decoded into."""
+        self._check_size(self.held + size)
+        self.need = min(self.need, self._size + _DECODED_PER_BYTE * len(self.text))
+        size = min(size, self.need - self.held)  # JSON that asks for more is refused before it is decoded
+        if not self._budget.take(self, size):
+            await self._budget.wait(self, size)
 
     @property
     def binary(self) -> np.ndarray:
         return self._binary[: self._size - len(self.text)]
 
-    async def receive(self, request: web.BaseRequest) -> None:
-        limit, promised = self._budget.max_body_bytes, request.content_length
+    async def receive(self) -> None:
+        request, budget = self.request, self._budget
+        limit, promised = budget.max_body_bytes, request.content_length
         self._check_size(promised or 0)
         inflater = _inflater(request.headers.get("Content-Encoding", "identity").lower())
         capacity = limit if inflater or promised is None else promised
         text_length = _text_length(request.headers.get(HEADER_LENGTH))
         self._text_length = text_length or capacity
+        self.need = min(capacity + _DECODED_PER_BYTE * self._text_length, limit)
         # Pages are taken when written.
         self._binary = np.empty(max(capacity - self._text_length, 0), np.uint8)
         if request.version >= HttpVersion11 and request.headers.get("Expect", "").lower() == "100-continue":
@@ -74,8 +71,10 @@ class Body:
             self._check_size(received)
             if inflater:
                 await self._inflate(inflater, chunk)
-            else:
-                self._append(chunk)
+                continue
+            if not budget.take(self, len(chunk)):
+                await budget.wait(self, len(chunk))
+            self._append(chunk)
         if inflater and not inflater.eof:
             raise Refusal(400, "The compressed body is cut short. Send all of it.")
         if text_length > self._size:
@@ -93,6 +92,9 @@ class Body:
                 ) from None
             if inflater.unused_data:
                 raise Refusal(400, "Bytes follow the compressed body. Compress all of it as one stream.")
+            self._check_size(self._size + len(piece))
+            if not self._budget.take(self, len(piece)):
+                await self._budget.wait(self, len(piece))
             self._append(piece)
             if len(piece) < _INFLATED_SLICE:
                 return
@@ -100,7 +102,6 @@ class Body:
             await asyncio.sleep(0)
 
     def _append(self, chunk: bytes) -> None:
-        self.claim(len(chunk))
         view = memoryview(chunk)
         for_text = self._text_length - len(self.text)
         if for_text:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, Iterator
 
 from aiohttp import web
 
@@ -35,7 +36,7 @@ class Connection(web.RequestHandler):
         )
         self._everyone, self._limit, self._timeout = everyone, limit, timeout
         self._deadline = self._clock.time() + timeout
-        self._head_bytes = 0
+        self._head_bytes, self._is_paused = 0, False
         self._latest_body: Any = None
         self.request: web.BaseRequest | None = None  # the one being handled
 
@@ -46,7 +47,20 @@ class Connection(web.RequestHandler):
 
     @property
     def waits_for_client(self) -> bool:
-        return self.request is None or not self.request.content.is_eof()
+        return self.request is None or not (self._is_paused or self.request.content.is_eof())
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Reads nothing from the client, and stops its time."""
+        was_reading, left = self._socket.is_reading(), self._deadline - self._clock.time()
+        self._is_paused = True
+        self._socket.pause_reading()
+        try:
+            yield
+        finally:
+            self._is_paused, self._deadline = False, self._clock.time() + left
+            if was_reading:
+                self._socket.resume_reading()
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)

@@ -56,9 +56,10 @@ class Metrics:
         self._samples.inc(samples)
         self._seconds.observe(seconds)
 
-    def render(self, status: Status) -> bytes:
-        """Reads the journal, so it blocks."""
+    def render(self, status: Status, waiting: int) -> bytes:
+        """Reads the journal, so it blocks. `waiting` counts the requests in line for memory."""
         families = [*self._registry.collect(), *self._health(status)]
+        families.append(GaugeMetricFamily("kanfif_http_waiting", "Requests that wait for memory", waiting))
         journal = self._service.journal
         if journal.signature.task in having("metrics"):
             with suppress(JournalError):  # the health figures matter most when the disk is failing

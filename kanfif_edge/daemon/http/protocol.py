@@ -9,7 +9,7 @@ import json
 import math
 from functools import reduce
 from operator import mul
-from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Tuple, Union
+from typing import Any, Awaitable, Callable, Dict, List, Mapping, NamedTuple, Optional, Tuple, Union
 
 import numpy as np
 
@@ -55,10 +55,12 @@ class RequestParser:
         # Clients of binary tensors mostly repeat their JSON, which then needs no second reading.
         self._last: tuple[bytes, _Layout] | None = None
 
-    async def parse(self, text: bytearray, binary: np.ndarray, claim: Callable[[int], None]) -> InferRequest:
+    async def parse(
+        self, text: bytearray, binary: np.ndarray, claim: Callable[[int], Awaitable[None]]
+    ) -> InferRequest:
         """`text` is the body's JSON and `binary` the bytes after it, of which binary inputs are views.
 
-        `claim` is told the bytes that each other input is about to take, and may refuse them.
+        `claim` is told the bytes that each other input is about to take, and may wait or refuse.
         """
         layout = self._last[1] if self._last and self._last[0] == text else self._read_layout(text)
         if layout.binary_bytes != len(binary):
@@ -71,7 +73,7 @@ class RequestParser:
             if isinstance(place, int):
                 inputs[name] = np.ndarray(shape, dtype, binary.data, place)
             else:
-                claim(reduce(mul, shape, BYTES_PER_NUMBER))
+                await claim(reduce(mul, shape, BYTES_PER_NUMBER))
                 inputs[name] = await read_tensor(name, place, shape)
                 if dtype != _FP32:
                     inputs[name] = _whole(name, inputs[name])

@@ -12,7 +12,8 @@ from aiohttp import web
 from kanfif_edge import __version__
 from kanfif_edge.daemon.config import MB
 from kanfif_edge.daemon.http import page
-from kanfif_edge.daemon.http.body import Body, Budget
+from kanfif_edge.daemon.http.body import Body
+from kanfif_edge.daemon.http.budget import Budget
 from kanfif_edge.daemon.http.metrics import CONTENT_TYPE, Metrics
 from kanfif_edge.daemon.http.protocol import HEADER_LENGTH, RequestParser, describe_tensors, format_answer
 from kanfif_edge.daemon.http.refusal import Refusal, busy, json_response
@@ -28,7 +29,7 @@ class Routes:
         self._service, self._metrics, self._config = service, metrics, service.config.http
         self._name = service.task.served_name
         self._parser = RequestParser(service.task, self._config.max_batch)
-        self._budget = Budget(round(self._config.max_body_mb * MB))
+        self._budget = Budget(round(self._config.max_body_mb * MB), self._config.max_queue)
         self._journal_reader = ThreadPoolExecutor(1)
         self._table: dict[str, tuple[str, Handler]] = {
             "": ("GET", self._page),
@@ -61,8 +62,8 @@ class Routes:
     async def _infer(self, request: web.BaseRequest) -> web.Response:
         started, metrics = time.perf_counter(), self._metrics
         self._check_queue()
-        with Body(self._budget) as body:
-            await body.receive(request)
+        with Body(request, self._budget) as body:
+            await body.receive()
             # Only a whole request takes a place, so that slow clients cannot fill the queue.
             self._check_queue()
             metrics.queued += 1
@@ -122,6 +123,6 @@ class Routes:
 
     async def _prometheus(self, request: web.BaseRequest) -> web.Response:
         text = await asyncio.get_running_loop().run_in_executor(
-            self._journal_reader, self._metrics.render, self._service.status()
+            self._journal_reader, self._metrics.render, self._service.status(), self._budget.waiting
         )
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE})

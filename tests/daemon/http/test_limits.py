@@ -112,19 +112,6 @@ def test_a_full_queue_is_refused_while_health_is_answered(stage):
     assert service.ask(body=request_for()).status == 200
 
 
-def test_bodies_in_hand_share_a_memory_limit_that_is_given_back(stage):
-    service, body = stage(max_body_mb=0.02), request_for().ljust(9000)
-    service.released.clear()
-    with ThreadPoolExecutor(2) as pool:
-        for _ in range(2):
-            pool.submit(service.ask, body=body)
-        wait_for(lambda: service.calls == 2)
-        refused = service.ask(body=body)
-        service.released.set()
-    assert refused.status == 503 and "memory" in refused.content["error"]
-    assert [service.ask(body=body).status for _ in range(5)] == [200] * 5
-
-
 def test_slow_clients_take_no_place_from_others(stage):
     service = stage(max_queue=1, max_connections=8)
     openings = [b"", b"POST /v2/mod", head(30_000_000) + b"{"]

@@ -48,6 +48,7 @@ class FormFacts(Settings):
     summary: str
     batch: int
     estimated_ms: Optional[Tuple[float, float]] = None
+    om_sha256: str = ""
     kernels: Dict[str, int] = {}
 
 
@@ -61,7 +62,8 @@ class Report(Versioned):
     fault: str = ""  # what stopped the whole run
     task: str = ""
     batch: int = 1
-    bundle_hash: str = ""  # of its ONNX graphs and its task
+    model_hash: str = ""
+    bundle_hash: str = ""  # covers every form's graphs too
     soc: str = ""
     device: str = "npu"
     versions: Dict[str, str] = {}

@@ -99,7 +99,7 @@ class _Client:
         actual = {
             each["name"]: np.array(each["data"], float).reshape(each["shape"]) for each in answer["outputs"]
         }
-        missed = misses(compare(actual, self._expected, self._bundle.manifest.tolerance.fp16))
+        missed = misses(compare(actual, self._expected, self._bundle.manifest.tolerances("fp16")))
         if missed:
             raise DeviceError(f"The daemon answered wrongly {when}: {missed[0]}.")
 

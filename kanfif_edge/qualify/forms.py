@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import Callable, Sequence
@@ -12,14 +13,14 @@ from kanfif_edge.ascend.om_report import inspect_om
 from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.errors import BundleError, DeviceError
 from kanfif_edge.qualify.archive import FormFacts, Measurement, Step, log_tail
-from kanfif_edge.qualify.children import Children
+from kanfif_edge.qualify.children import Children, TimedOut
 from kanfif_edge.qualify.steps import UNFINISHED, Steps
 from kanfif_edge.qualify.summary import BASELINE, trial_name
 from kanfif_edge.qualify.trial import Orders
 from kanfif_edge.report.text import printable
 
 _BASELINE_PLACE = 1.5  # after the two likeliest, so that a short run still has its comparison
-_MOST_ATTEMPTS = 2  # at a step, before its form goes last
+_MOST_ATTEMPTS = 2  # at a step, before its form goes last or its runtime is given up
 
 
 class Forms:
@@ -30,6 +31,7 @@ class Forms:
         self._bundle, self._chip, self._steps, self._children = bundle, chip, steps, children
         self.orders = partial(Orders, str(bundle.path), chip.soc, index, seconds=min(2, seconds / 200))
         self.patience = min(90, max(20, seconds / 8))  # for a trial, past which it has hung
+        self._hangs: Counter[str] = Counter()  # in a row, by runtime
         for name, form in bundle.manifest.forms.items():
             facts = FormFacts(
                 summary=form.summary, batch=form.batch, estimated_ms=form.estimated_ms.get(chip.soc)
@@ -70,9 +72,10 @@ class Forms:
     def _build(self, form: str, seconds: float) -> Step:
         manifest = self._bundle.manifest
         reason = refusal(manifest.form(form), self._chip)
-        if reason or not manifest.onnx(form):
-            status = "failed" if form == manifest.choice(self._chip.soc).form else "skipped"
-            return Step(status=status, detail=reason or "The bundle was packed without this form's graph.")
+        reason = reason or ("" if manifest.onnx(form) else "The bundle was packed without this form's graph.")
+        if reason:
+            in_use = form == manifest.choice(self._chip.soc).form
+            return Step(status="failed" if in_use else "skipped", detail=reason)
         try:
             om = build_om(self._bundle, self._chip.soc, timeout=seconds, form=form)
         finally:
@@ -81,15 +84,16 @@ class Forms:
 
     def _describe(self, form: str, om: Path) -> None:
         self._keep_log(form)
-        report = self._steps.report
+        forms, kernels = self._steps.report.forms, {}
         try:
             findings = inspect_om(om)
         except BundleError as error:
             text = printable(error)
         else:
             text, kernels = findings.as_text(), findings.summary["kernels"]
-            report.forms[form] = report.forms[form].model_copy(update={"kernels": kernels})
             self._steps.files[f"kernels/{form}.json"] = findings.as_json().encode()
+        digest = self._bundle.manifest.files[om.name]
+        forms[form] = forms[form].model_copy(update={"kernels": kernels, "om_sha256": digest})
         self._steps.files[f"kernels/{form}.txt"] = text.encode()
 
     def _keep_log(self, form: str) -> None:
@@ -98,7 +102,16 @@ class Forms:
         self._steps.files.update({f"logs/{name}": content} if content else {})
 
     def _try(self, orders: Orders, seconds: float) -> Step:
-        found = self._measure(orders, seconds)
+        if self._hangs[orders.runtime] >= _MOST_ATTEMPTS:
+            return Step(
+                status="skipped", detail=f"{orders.runtime} hung on the last forms that it was given."
+            )
+        try:
+            found = self._measure(orders, seconds)
+        except TimedOut:
+            self._hangs[orders.runtime] += 1
+            raise
+        del self._hangs[orders.runtime]
         if found.wrong:
             return Step(status="failed", detail=f"Parity fails: {found.wrong}.", measurement=found)
         return Step(status="passed", detail=f"{found.call_ms['p50']:.3f} ms", measurement=found)

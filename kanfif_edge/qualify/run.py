@@ -19,7 +19,7 @@ from kanfif_edge.ascend.chips import find_chip
 from kanfif_edge.ascend.discovery import find_npu, read_health
 from kanfif_edge.ascend.scratch import scratch_folder
 from kanfif_edge.bundle.folder import MANIFEST, Bundle
-from kanfif_edge.bundle.manifest import content_hash
+from kanfif_edge.bundle.manifest import Manifest, content_hash
 from kanfif_edge.errors import DeviceError, KanfifError, SetupError
 from kanfif_edge.qualify.archive import Reading, Report, Step, read_archive
 from kanfif_edge.qualify.children import KANFIF_EDGE, Children
@@ -48,7 +48,7 @@ def qualify(path: Path, output: Path, minutes: float, device: Device, with_model
         try:
             run.examine(path.absolute(), earlier)
         except (KanfifError, OSError) as error:
-            run.report.fault, run.report.ended = printable(error), "finished"
+            run.report.fault = printable(error)
         finally:
             run.save(with_model)
     return run.report
@@ -107,23 +107,34 @@ class _Run:
         self._bundle = bundle = Bundle(path)
         manifest = bundle.manifest
         graphs = [manifest.files[graph.file] for graph in manifest.graphs if not graph.chip]
-        report.task, report.batch = bundle.task.name, manifest.batch
+        report.task, report.batch, report.model_hash = bundle.task.name, manifest.batch, bundle.model_hash
         report.bundle_hash = content_hash([bundle.model_hash, graphs])
+        old, files = earlier or (None, {})
+        if (
+            old
+            and old.ended != "finished"
+            and (old.bundle_hash, old.device) == (report.bundle_hash, report.device)
+        ):
+            self._resume(old, files, manifest)  # first, so that a chip that is not up yet loses nothing
         npu = find_npu(self._index)
+        if report.soc != npu.soc:
+            report.steps, report.forms, report.readings, self._steps.files = {}, {}, [], {}
         report.soc, report.versions["driver"] = npu.soc, npu.driver_version or "unknown"
-        if earlier and earlier[0].ended != "finished":
-            old, files = earlier
-            if (old.bundle_hash, old.soc, old.device) == (report.bundle_hash, report.soc, report.device):
-                # A form whose .om has gone is built and tried again.
-                gone = {name for name in manifest.forms if not manifest.om(npu.soc, name)}
-                report.steps = {
-                    name: step
-                    for name, step in old.steps.items()
-                    if step.status != "passed" or gone.isdisjoint(name.split()[1:2])
-                }
-                report.readings, self._steps.files = old.readings, files
         self._read_sensors()
         return bundle
+
+    def _resume(self, old: Report, files: dict[str, bytes], manifest: Manifest) -> None:
+        """Keeps the earlier steps, but for those of a form whose .om has changed since."""
+        report = self.report
+        for name, facts in old.forms.items():
+            om = manifest.om(old.soc, name)
+            if facts.om_sha256 == (manifest.files[om.file] if om else ""):
+                report.forms[name] = facts
+        changed = old.forms.keys() - report.forms.keys()
+        report.steps = {
+            name: step for name, step in old.steps.items() if changed.isdisjoint(name.split()[1:2])
+        }
+        report.soc, report.readings, self._steps.files = old.soc, old.readings, files
 
     def _doctor(self, seconds: float) -> Step:
         output = self._children.folder / "doctor.json"

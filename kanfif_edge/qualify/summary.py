@@ -36,7 +36,7 @@ def is_qualified(report: Report) -> bool:
 def summary_text(report: Report) -> str:
     verdict = "QUALIFIED" if is_qualified(report) else "NOT QUALIFIED"
     lines = [
-        f"{verdict}: {report.task or 'no'} bundle {report.bundle_hash[:12]} on {report.soc or 'no NPU'}, "
+        f"{verdict}: {report.task or 'no'} bundle {report.model_hash[:12]} on {report.soc or 'no NPU'}, "
         f"{report.started}",
         *_wrapped(", ".join(f"{name} {version}" for name, version in report.versions.items())),
         *_wrapped(report.fault),
@@ -65,7 +65,8 @@ def _headline(report: Report) -> Iterator[str]:
         ("Paper", f"{PAPER_MS} ms a sample: KAN-FIF's authors' figure for their own model and board"),
     ]
     if estimate:
-        measured = f", where {best.device_ms:.3f} ms was measured" if best.device_ms else ""
+        alone = _device_ms(trials, form)
+        measured = f", where {alone:.3f} ms was measured" if alone else ""
         rows.append(("Estimate", f"{estimate[0]:.3g} to {estimate[1]:.3g} ms without copies{measured}"))
     yield from aligned(rows, labels=2)
     yield f"Times are medians of a call on a batch of {report.batch}, with the copies to and from the chip."
@@ -95,7 +96,7 @@ def _forms(report: Report) -> Iterator[str]:
                 str(sum(facts.kernels.values()) or "-"),
                 *(cell(name, runtime) for runtime in runtimes),
                 _ms(min((each.sample_ms for each in own if each.sample_ms), default=None)),
-                _ms(next((each.device_ms for each in own if each.device_ms), None)),
+                _ms(_device_ms(trials, name)),
                 "{:.3g} to {:.3g}".format(*facts.estimated_ms) if facts.estimated_ms else "-",
             ]
         )
@@ -123,6 +124,12 @@ def _failures(report: Report) -> Iterator[str]:
         yield from _wrapped(f"FAILED {steps[0]}{more}: {detail}", _MOST_LINES)
     if names:
         yield "report.json has every step in full, and logs/ what each printed."
+
+
+def _device_ms(trials: dict[tuple[str, str], Measurement], form: str) -> float | None:
+    return next(
+        (each.device_ms for (name, _), each in trials.items() if name == form and each.device_ms), None
+    )
 
 
 def _wrapped(text: str, most: int | None = None) -> list[str]:

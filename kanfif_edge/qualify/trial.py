@@ -24,7 +24,7 @@ from kanfif_edge.tasks.agreement import compare, misses
 class Orders(NamedTuple):
     bundle: str
     soc: str
-    index: int
+    device_index: int
     form: str
     runtime: str
     seconds: float  # for each kind of timing
@@ -38,11 +38,13 @@ def measure(bundle: Bundle, orders: Orders) -> Measurement:
     form, library = bundle.manifest.form(orders.form), first_importable([orders.runtime])
     inputs, expected, _ = bundle.reference()
     feeds = bundle.task.feeds(inputs)
-    with closing(NpuRunner(library, find_om(bundle, orders.soc, form.name), form, orders.index)) as runner:
+    with closing(
+        NpuRunner(library, find_om(bundle, orders.soc, form.name), form, orders.device_index)
+    ) as runner:
 
         def check() -> Measurement:
             actual = bundle.task.decode(runner.run(feeds), [()] * len(feeds[0]))
-            agreements = compare(actual, expected, bundle.manifest.tolerance.fp16)
+            agreements = compare(actual, expected, bundle.manifest.tolerances("fp16"))
             errors = {name: each.max if np.isfinite(each.max) else None for name, each in agreements.items()}
             return Measurement(errors=errors, wrong="; ".join(misses(agreements)))
 
@@ -70,7 +72,7 @@ def find_wrong_stage(bundle: Bundle, orders: Orders) -> Measurement:
     stages = bundle.stages(orders.form)
     assert stages and orders.stages_om
     library = first_importable([orders.runtime])
-    with closing(NpuRunner(library, Path(orders.stages_om), stages.form, orders.index)) as runner:
+    with closing(NpuRunner(library, Path(orders.stages_om), stages.form, orders.device_index)) as runner:
         outputs = runner.infer(stages.feeds(bundle.task.feeds(bundle.reference().inputs)))
     return Measurement(wrong=str(stages.first_wrong(outputs) or ""))
 

@@ -1,7 +1,8 @@
 """A stand-in for Huawei's atc that refuses what the real one refuses or silently ignores.
 
 Behaviours: hang, killed, platform-suffix, long-length, truncated, not-an-om, no-output, rejects-fp16,
-ai-cpu (puts every Sigmoid there), and "say:TEXT", which fails with TEXT as its error blocks.
+ai-cpu (puts every Sigmoid there), wrong-tanh (computes Softsign), and
+"say:TEXT", which fails with TEXT as its error blocks.
 """
 
 import json
@@ -97,6 +98,10 @@ def build(flags, kept, behaviour):
     check_model(model, flags, kept)
     if behaviour == "rejects-fp16" and any(each.data_type == 10 for each in model.graph.initializer):
         fail("E19999: Inner Error!\nE19999  Data type float16 of the initializer is not supported.")
+    if behaviour == "wrong-tanh":
+        for node in model.graph.node:
+            node.op_type = node.op_type.replace("Tanh", "Softsign")
+        graph = model.SerializeToString()
     slow = {"Sigmoid"} if behaviour == "ai-cpu" else set()
     kernels = [
         (node.name, node.op_type, "aicpu_ascend_kernel" if node.op_type in slow else "AIcoreEngine")

@@ -62,7 +62,7 @@ class Report(Versioned):
     fault: str = ""  # what stopped the whole run
     task: str = ""
     batch: int = 1
-    model_hash: str = ""
+    identity: str = ""  # the model hash that other commands show
     bundle_hash: str = ""  # covers every form's graphs too
     soc: str = ""
     device: str = "npu"

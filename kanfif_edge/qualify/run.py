@@ -107,7 +107,7 @@ class _Run:
         self._bundle = bundle = Bundle(path)
         manifest = bundle.manifest
         graphs = [manifest.files[graph.file] for graph in manifest.graphs if not graph.chip]
-        report.task, report.batch, report.model_hash = bundle.task.name, manifest.batch, bundle.model_hash
+        report.task, report.batch, report.identity = bundle.task.name, manifest.batch, bundle.model_hash
         report.bundle_hash = content_hash([bundle.model_hash, graphs])
         old, files = earlier or (None, {})
         if (

@@ -36,7 +36,7 @@ def is_qualified(report: Report) -> bool:
 def summary_text(report: Report) -> str:
     verdict = "QUALIFIED" if is_qualified(report) else "NOT QUALIFIED"
     lines = [
-        f"{verdict}: {report.task or 'no'} bundle {report.model_hash[:12]} on {report.soc or 'no NPU'}, "
+        f"{verdict}: {report.task or 'no'} bundle {report.identity[:12]} on {report.soc or 'no NPU'}, "
         f"{report.started}",
         *_wrapped(", ".join(f"{name} {version}" for name, version in report.versions.items())),
         *_wrapped(report.fault),

@@ -169,7 +169,7 @@ def test_any_module_builds_whatever_its_input_is_called(toolkit, tmp_path):
         def forward(self, x):
             return x / 2
 
-    examples = {"depth; m": torch.ones(4, 3)}
+    examples = {"depth; m": torch.linspace(-1, 1, 48).reshape(16, 3)}
     bundle = kanfif_edge.convert(Halve(), tmp_path / "out", example_inputs=examples, soc="310B4")
     assert bundle.built_socs == ["Ascend310B4"] and toolkit.calls[0]["flags"]["input_format"] == "ND"
 

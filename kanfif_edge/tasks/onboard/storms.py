@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from datetime import datetime, timedelta
-from typing import Iterable, NamedTuple, Sequence, Tuple
+from typing import Iterable, Mapping, NamedTuple, Sequence, Tuple
 
 import numpy as np
 
@@ -101,9 +101,11 @@ class Storm(NamedTuple):
 
 def active_storms(bulletins: Bulletins, time: datetime) -> list[Storm]:
     """The storms that have a position and are not retired, by label. Nothing received later counts."""
-    accounts = (_account(code, said) for code, said in bulletins.current_at(time).items())
+    current = bulletins.current_at(time)
+    unplaced = {code: said for code, said in current.items() if not any(map(is_placed, said))}
+    accounts = [_account(code, said, unplaced) for code, said in current.items() if code not in unplaced]
     storms: list[Storm] = []
-    for storm in sorted(filter(None, accounts), key=lambda each: (_stage(each), each.track.end, each.codes)):
+    for storm in sorted(accounts, key=lambda each: (_stage(each), each.track.end, each.codes)):
         for earlier in [each for each in storms if _becomes(each, storm)]:
             storms.remove(earlier)
             storm = _joined(earlier, storm)
@@ -116,13 +118,14 @@ def is_placed(bulletin: Bulletin) -> bool:
     return bulletin.lat is not None and bulletin.lon is not None
 
 
-def _account(code: str, said: list[Bulletin]) -> Storm | None:
-    """What was said under one code. An invest's number soon passes to another disturbance."""
-    placed = list(filter(is_placed, said))
-    if _INVEST.fullmatch(code):
+def _account(code: str, said: list[Bulletin], unplaced: Mapping[str, list[Bulletin]]) -> Storm:
+    """What was said under one code, and under its name by bulletins that have no position to go by."""
+    if _INVEST.fullmatch(code):  # its number soon passes to another disturbance
+        placed = list(filter(is_placed, said))
         starts = [after.time for before, after in zip(placed, placed[1:]) if _is_another(before, after)]
         said = [each for each in said if not starts or each.time >= starts[-1]]
-    return _storm(said[0].storm, (code,), said) if placed else None
+    by_name = [each for name in sorted({each.name for each in said}) for each in unplaced.get(name, [])]
+    return _storm(said[0].storm, (code,), [*said, *by_name])
 
 
 def _is_another(before: Bulletin, after: Bulletin) -> bool:
@@ -132,6 +135,7 @@ def _is_another(before: Bulletin, after: Bulletin) -> bool:
 
 
 def _storm(label: str, codes: tuple[str, ...], said: list[Bulletin]) -> Storm:
+    said = standing(sorted(said, key=lambda each: each.received))
     return Storm(label, codes, said, Track(list(filter(is_placed, said))))
 
 
@@ -160,5 +164,4 @@ def _joined(old: Storm, new: Storm) -> Storm:
         said = [each._replace(name=each.name or new.codes[0]) for each in said]
     # A number outlasts a name, since ATCF's fixes need it.
     lead, other = (old, new) if (_stage(old), _stage(new)) == (1, 2) else (new, old)
-    every = sorted([*old.bulletins, *said], key=lambda each: each.received)
-    return _storm(lead.label, lead.codes + other.codes, standing(every))
+    return _storm(lead.label, lead.codes + other.codes, [*old.bulletins, *said])

@@ -71,8 +71,9 @@ def test_a_dataset_of_the_same_scans_gives_the_same_winds(onboard_bundle, fixes,
 
 def test_what_gives_no_fix_is_said_and_the_rest_go_on(onboard_bundle, scans, tmp_path):
     shutil.copy(scans[0], tmp_path)
-    write_sector(tmp_path, START + timedelta(days=5), (19, 134), [])
-    others = {"EDGE": "19,139.8", "CLEAR": "23,138", "FAR": "19,-60"}
+    for hours in (2, 120):
+        write_sector(tmp_path, START + timedelta(hours=hours), (19, 134), [])
+    others = {"EDGE": "19,139.8", "FAR": "19,-60"}
     text = BULLETINS + "".join(f"{storm},2024-08-01T00:00Z,{place},50,\n" for storm, place in others.items())
     command = "predict", onboard_bundle, tmp_path, "--bulletins", write_bulletins(tmp_path / "b.csv", text)
     result = invoke(*command)

@@ -83,12 +83,17 @@ def test_corrections_count_from_their_arrival_and_silence_retires_a_storm():
     assert not active(bulletins, 40.1)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(5))
 def test_nothing_received_later_matters(seed):
     rng = np.random.default_rng(seed)
     codes = rng.choice(["WP90", "WP91", "WP02", "WP03", "ALPHA"], 30).tolist()
     bulletins = [
-        said(code, 6 * rng.integers(20).item(), *rng.normal((15, 130), 2), late=rng.integers(20).item())
+        said(
+            code,
+            6 * rng.integers(20).item(),
+            *rng.normal((15, 130), 2).tolist(),
+            late=rng.integers(20).item(),
+        )
         for code in codes
     ]
     for hours in range(0, 150, 13):

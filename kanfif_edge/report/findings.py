@@ -23,6 +23,8 @@ class Table(NamedTuple):
 
 
 class Chart(NamedTuple):
+    """Those with the same title and caption are shown together."""
+
     title: str
     caption: str
     figure: Figure

@@ -6,12 +6,15 @@ from datetime import datetime
 
 import numpy as np
 import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import to_rgb
 
 import kanfif_edge
 from kanfif_edge.datasets.output import write_description
 from kanfif_edge.datasets.synth import synthesize
 from kanfif_edge.errors import InputError
 from kanfif_edge.evaluation.api import evaluate
+from kanfif_edge.evaluation.drawing import line_style, panels
 from kanfif_edge.evaluation.page import write_page
 from kanfif_edge.tasks.cyclone.observation import parse_name
 from kanfif_edge.tasks.description import Description
@@ -61,7 +64,7 @@ def test_scores_are_those_of_what_predict_prints(cyclone_bundle, data, tmp_path)
 
     page = (tmp_path / "eval-report.html").read_text()
     titles = re.findall('<img alt="([^"]*)" src="data:image/png;base64,iVBOR', page)
-    assert [title.split()[0] for title in titles] == ["Predicted", "Each", "True", "Largest"]
+    assert [title.split()[0] for title in dict.fromkeys(titles)] == ["Predicted", "Each", "True", "Largest"]
     assert "SYNTHETIC" in page and "track-only baseline" in page
     assert not re.search('href=|src="(?!data:)|<script', page)
 
@@ -136,3 +139,16 @@ def test_data_that_cannot_be_scored(cyclone_bundle, tmp_path):
     refused(tmp_path / "train", "three consecutive")
     write_description(tmp_path, Description(task="tornado", synthetic=True))
     refused(tmp_path, "a tornado dataset")
+
+
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_lines_that_coincide_all_show(count):
+    figure, (axes,) = panels(1)
+    styles = [line_style(rank, count) for rank in range(count)]
+    for style in styles:
+        axes.axhline(0.5, **style)
+    canvas = FigureCanvasAgg(figure)
+    figure.set_dpi(200)
+    canvas.draw()
+    pixels = np.asarray(canvas.buffer_rgba())[..., :3] / 255
+    assert all((abs(pixels - to_rgb(style["color"])).max(axis=2) < 0.02).sum() > 200 for style in styles)

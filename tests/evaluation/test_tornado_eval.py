@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 
 import numpy as np
@@ -10,6 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kanfif_edge
+from kanfif_edge.evaluation.api import evaluate
+from kanfif_edge.evaluation.page import write_page
 from kanfif_edge.evaluation.tornado.scores import best_threshold, score
 from tests.commands import invoke
 from tests.tornado import save_small_tornado
@@ -106,3 +109,17 @@ def test_training_files_are_not_scored_as_a_test_split(trained, radar_scenes, tm
     result = invoke("eval", trained / "bundle", tmp_path, "--no-report")
     assert result.returncode == 2
     assert "no test split" in result.stderr
+
+
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_the_report_and_each_figure_say_what_the_scores_are_worth(trained, radar_scenes, tmp_path, split):
+    found = evaluate([trained / "bundle"], radar_scenes / split, ["cpu"])
+    charts = list(found.charts())
+    write_page(found._replace(charts=lambda: charts), tmp_path / "report.html")
+    marks = ["SYNTHETIC", "NOT HELD OUT"][: 1 + (split == "train")]
+    assert (
+        re.findall('class="warning">(SYNTHETIC|NOT HELD OUT)', (tmp_path / "report.html").read_text())
+        == marks
+    )
+    assert [re.findall("^[A-Z ]+", chart.figure.get_supxlabel(), re.M) for chart in charts] == [marks] * 2
+    assert found.summary["trained_on"] == (split == "train")

@@ -17,6 +17,7 @@ from kanfif_edge.evaluation.cyclone.cases import Cases, answers_of, fitted, kelv
 from kanfif_edge.evaluation.cyclone.scores import Scorer, summarize
 from kanfif_edge.evaluation.cyclone.tables import BASELINE, tables_of
 from kanfif_edge.report.findings import Chart, Findings, synthetic_notes
+from kanfif_edge.report.flags import in_words
 from kanfif_edge.tasks.description import read_description, split_named
 
 _FEWEST_FOR_INTERVALS = 10  # storms
@@ -74,7 +75,7 @@ def evaluate_cyclones(contenders: Sequence[Contender], data: Path, train: Path |
         _interval_note(storms),
         *(
             f"{label}: samples with flagged inputs: "
-            + ", ".join(f"{count} {flag}" for flag, count in each.flagged.items())
+            + "; ".join(f"{count} {flag} ({in_words(flag)})" for flag, count in each.flagged.items())
             + "."
             for label, each in answers.items()
             if each.flagged
@@ -90,7 +91,7 @@ def evaluate_cyclones(contenders: Sequence[Contender], data: Path, train: Path |
     def charts() -> Iterable[Chart]:
         from kanfif_edge.evaluation.cyclone.charts import charts_of
 
-        return charts_of(cases, predictions, curves, synthetic=bool(marks))
+        return charts_of(cases, predictions, curves)
 
     return Findings(f"Wind and RMW on {folder}", notes, tables_of(summary), summary, problems, charts)
 

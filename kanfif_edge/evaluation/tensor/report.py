@@ -18,6 +18,7 @@ from kanfif_edge.tasks.tensor.task import TensorTask
 
 _NAMES = {"macro_f1": "macro F1", "roc_auc": "ROC-AUC", "mae": "MAE", "rmse": "RMSE", "r2": "R2"}
 _MOST_POINTS = 2000
+_MOST_CHARTS = 6  # of one output
 
 Scores = Mapping[str, Mapping[str, Any]]  # by contender
 
@@ -53,8 +54,10 @@ def evaluate(
             models[label]["outputs"][name] = each
         notes += _notes(name, truth, scores)
         tables += _tables(name, truth, scores)
-        if not truth.classes and truth.values.shape[1] == 1:
-            charts.append(partial(_scatter, name, truth.values, outputs))
+        if not truth.classes and truth.values.shape[1] <= _MOST_CHARTS:
+            charts += [
+                partial(_scatter, name, truth.values, outputs, at) for at in range(truth.values.shape[1])
+            ]
     summary = {"task": task.name, "samples": int(usable.sum()), "models": models}
     return Findings(
         f"Scores on {data}", notes, tables, summary, problems, lambda: [draw() for draw in charts]
@@ -178,14 +181,16 @@ def _shown(value: float | None) -> str:
     return "-" if value is None else f"{value:.4f}" if not value or abs(value) >= 0.01 else f"{value:.3g}"
 
 
-def _scatter(name: str, labels: np.ndarray, outputs: Arrays) -> Chart:
-    from matplotlib.figure import Figure
+def _scatter(name: str, labels: np.ndarray, outputs: Arrays, column: int) -> Chart:
+    from kanfif_edge.evaluation.drawing import GREY, add_legend, panels, point_style, wrapped
 
-    figure = Figure(figsize=(4.5, 4.5))
-    axes, step = figure.subplots(), -(-len(labels) // _MOST_POINTS)
-    for label, values in outputs.items():
-        axes.plot(labels[::step, 0], values[::step, 0], ".", alpha=0.5, label=label)
-    axes.axline((labels.mean(), labels.mean()), slope=1, color="grey", linewidth=0.8)
-    axes.set(xlabel="label", ylabel=name)
-    axes.legend()
+    figure, (axes,) = panels(3.4)
+    step, size = -(-len(labels) // _MOST_POINTS), 6 if len(labels) < 200 else 3
+    drawn = {
+        label: axes.plot(labels[::step, column], values[::step, column], **point_style(rank, size))[0]
+        for rank, (label, values) in enumerate(outputs.items())
+    }
+    axes.axline((labels[0, column],) * 2, slope=1, color=GREY, linewidth=0.8)
+    axes.set(xlabel="label", ylabel=wrapped(name if labels.shape[1] == 1 else f"{name}_{column}"))
+    add_legend(figure, drawn)
     return Chart(f"{name} against its label", "A right answer lies on the line.", figure)

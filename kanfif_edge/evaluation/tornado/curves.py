@@ -1,7 +1,7 @@
 """ROC and precision-recall curves."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.metrics import roc_curve
@@ -35,25 +35,27 @@ def trace_curves(labels: np.ndarray, probability: np.ndarray) -> Curves | None:
 
 
 def draw_curves(curves: Mapping[str, Curves | None], scores: Mapping[str, Scores]) -> Iterator[Chart]:
-    from matplotlib.figure import Figure
+    from kanfif_edge.evaluation.drawing import GREY, add_legend, line_style, panels, point_style
 
     traced = {label: each for label, each in curves.items() if each}
     if not traced:
         return
-    figures = Figure(figsize=(5, 4)), Figure(figsize=(5, 4))
-    roc, precision_recall = (figure.subplots() for figure in figures)
-    for label, curve in traced.items():
-        each = scores[label]
+    (first, (roc,)), (second, (precision_recall,)) = panels(3.2), panels(3.2)
+    drawn: dict[str, Any] = {}
+    for rank, (label, curve) in enumerate(traced.items()):
+        each, line, point = scores[label], line_style(rank, len(traced)), point_style(rank, 11)
         negatives = each.false_positives + each.true_negatives
-        (line,) = roc.plot([0, *curve.false_positive_rate], [0, *curve.recall], label=label)
-        roc.plot(each.false_positives / negatives, each.recall or 0, "o", color=line.get_color())
-        precision_recall.step([0, *curve.recall], [curve.precision[0], *curve.precision], label=label)
+        drawn[label] = (
+            *roc.plot([0, *curve.false_positive_rate], [0, *curve.recall], **line),
+            *roc.plot(each.false_positives / negatives, each.recall or 0, **point),
+        )
+        precision_recall.step([0, *curve.recall], [curve.precision[0], *curve.precision], **line)
         if each.precision is not None:
-            precision_recall.plot(each.recall or 0, each.precision, "o", color=line.get_color())
-    roc.plot([0, 1], [0, 1], ":", color="grey", label="chance")
-    precision_recall.axhline(curve.precision[-1], linestyle=":", color="grey", label="chance")
-    roc.set(xlabel="false positive rate", ylabel="recall")
-    precision_recall.set(xlabel="recall", ylabel="precision", ylim=(0, 1.05))
-    for axes, figure, title in zip((roc, precision_recall), figures, ("ROC", "Precision and recall")):
-        axes.legend()
-        yield Chart(title, "Each dot marks a bundle's stored threshold.", figure)
+            precision_recall.plot(each.recall or 0, each.precision, **point)
+    (drawn["chance"],) = roc.plot([0, 1], [0, 1], ":", color=GREY)
+    precision_recall.axhline(curve.precision[-1], linestyle=":", color=GREY)
+    roc.set(title="ROC", xlabel="false positive rate", ylabel="recall")
+    precision_recall.set(title="Precision and recall", xlabel="recall", ylabel="precision", ylim=(0, 1.05))
+    for figure in (first, second):
+        add_legend(figure, drawn)
+        yield Chart("At every threshold", "Each mark is at a bundle's stored threshold.", figure)

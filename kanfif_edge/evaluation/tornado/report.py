@@ -34,9 +34,12 @@ def evaluate(contenders: list[Contender], data: Path) -> Findings:
     trained_on_synthetic = any(each.model.bundle.manifest.synthetic for each in contenders)
     notes = synthetic_notes(listing.synthetic, trained_on_synthetic)
     notes.append(f"Samples{' in the test split' * has_splits}: {len(labels)}. Tornadic: {labels.sum()}.")
-    if not has_splits and "test" not in map(split_named, listing.root.resolve().parts[-2:]):
+    named = [split for split in map(split_named, listing.root.resolve().parts[-2:]) if split]
+    held_out = has_splits or named[-1:] == ["test"]
+    if not held_out:
         notes.append(
-            "This is not a test split: the scores flatter any model that was trained on these files."
+            "NOT HELD OUT: this is not a test split, and the scores flatter any model that was trained or "
+            "validated on these files. If none was, put them in a folder called test."
         )
     if labels.all() or not labels.any():
         notes.append("The labels are all of one class, so the curves and their areas are undefined.")
@@ -53,6 +56,7 @@ def evaluate(contenders: list[Contender], data: Path) -> Findings:
     summary = {
         "task": "tornado",
         "synthetic": listing.synthetic or trained_on_synthetic,
+        "trained_on": not held_out,
         "samples": len(labels),
         "tornadic": int(labels.sum()),
         "models": {label: _summary(scores[label], thresholds[label], curves[label]) for label in scores},

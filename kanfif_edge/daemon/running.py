@@ -95,7 +95,7 @@ class Daemon(Service):
         keeper, sensors, now = self._keeper, self._checks.sensors, time.monotonic()
         return Status(
             ready=keeper.loaded is not None and not self._stop.is_set,
-            problems=list(self._health.problems.values()),
+            problems=self._health.problems,
             model_hash=keeper.model_hash,
             on_trial=keeper.choice.on_trial,
             device=keeper.device,

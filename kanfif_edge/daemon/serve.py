@@ -84,7 +84,7 @@ async def _watch(daemon: Daemon, health: Health, stop: StopSignal, notifier: Not
         if notifier.watchdog_seconds and all(now > then for now, then in zip(beats, fed)):
             fed = beats
             notifier.send("WATCHDOG=1")
-        news = " ".join(list(health.problems.values())) or "Serving."
+        news = " ".join(map(str, health.problems)) or "Serving."
         if news != told:
             told = news
             notifier.send(f"STATUS={news}")

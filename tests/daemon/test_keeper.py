@@ -1,5 +1,6 @@
 """The healing state machine, over a store whose workers are only records, and a clock that tests move."""
 
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -25,7 +26,7 @@ class Rig:
         monkeypatch.setattr(keeper_module, "monotonic", lambda: self.now)
         monkeypatch.setattr(discovery, "may_have_npu", lambda: True)
         self.store, self.suspects = mock.create_autospec(ModelStore)(None), mock.Mock(Suspects)
-        self.store.load.side_effect = self._load
+        self.store.load.side_effect, self.store.folder = self._load, Path("models")
         self.store.damage.return_value, self.store.repair.return_value = None, 0
         config = Config(device=device, healing={"max_restarts": 1})
         choice = Choice(active="old", named="old", named_path="bundle")
@@ -68,11 +69,11 @@ def test_auto_leaves_an_npu_that_keeps_failing_and_returns_when_it_works(rig):
     assert rig.fail() == rig.after(599) == (State.FALLBACK, "old", "cpu")
     rig.broken = {"npu"}
     assert rig.after(2) == (State.FALLBACK, "old", "cpu")
-    assert list(rig.health.problems) == ["npu"]
+    assert [problem.kind for problem in rig.health.problems] == ["npu"]
     rig.broken = set()
     assert rig.after(599) == (State.FALLBACK, "old", "cpu")
     assert rig.after(2) == (State.SERVING, "old", "npu")
-    assert (rig.health.problems, rig.health.counters["npu_fallbacks"]) == ({}, 1)
+    assert (rig.health.problems, rig.health.counters["npu_fallbacks"]) == ([], 1)
 
 
 def test_faults_are_forgiven_after_an_hour(rig):
@@ -92,7 +93,7 @@ def test_a_named_device_stays_down_and_is_tried_ever_more_rarely(rig):
         tries += [second] * (rig.store.load.call_count - before)
     assert tries == [1, 3, 7, 15, 31, 61, 91]
     rig.broken = set()
-    assert (rig.after(30), rig.health.problems) == ((State.SERVING, "old", "npu:1"), {})
+    assert (rig.after(30), rig.health.problems) == ((State.SERVING, "old", "npu:1"), [])
 
 
 @pytest.mark.parametrize("rig", ["cpu"], indirect=True)

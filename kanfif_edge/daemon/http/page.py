@@ -68,7 +68,7 @@ def _health(status: Status) -> str:
         facts["Chip temperature"] = f"{status.temperature_celsius:.0f} °C"
     if status.power_watts is not None:
         facts["Chip power"] = f"{status.power_watts:.1f} W"
-    problems = "".join(f'<p class="{tone}">{escaped(problem)}</p>' for problem in status.problems)
+    problems = "".join(f'<p class="{tone}">{escaped(str(problem))}</p>' for problem in status.problems)
     return f'<h1>kanfif-edge is <span class="{tone}">{verdict}</span></h1>{problems}{_facts(facts)}'
 
 

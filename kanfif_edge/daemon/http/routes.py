@@ -112,7 +112,9 @@ class Routes:
     async def _ready(self, request: web.BaseRequest) -> web.Response:
         status = self._service.status()
         if not status.ready:
-            return json_response({"ready": False, "error": " ".join(["Not ready.", *status.problems])}, 503)
+            return json_response(
+                {"ready": False, "error": " ".join(["Not ready.", *map(str, status.problems)])}, 503
+            )
         return json_response({"name": self._name, "ready": True})
 
     async def _page(self, request: web.BaseRequest) -> web.Response:

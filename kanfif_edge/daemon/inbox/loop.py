@@ -40,7 +40,7 @@ class Inbox:
 
     @property
     def is_taking_input(self) -> bool:
-        return "inbox" not in self._health.problems
+        return not (self._health.has("inbox") or self._health.has("paused"))
 
     def run(self) -> None:
         worked_at = time.monotonic()

@@ -23,6 +23,7 @@ from time import monotonic
 from typing import Any, Callable, Iterator, TypeVar
 
 from kanfif_edge.daemon.config import Config
+from kanfif_edge.daemon.models.recent import Recent
 from kanfif_edge.daemon.models.store import Choice, Loaded, ModelStore
 from kanfif_edge.daemon.models.suspects import Suspects
 from kanfif_edge.daemon.status import Health, UnavailableError
@@ -53,7 +54,7 @@ class Keeper:
         self, config: Config, store: ModelStore, choice: Choice, suspects: Suspects, health: Health
     ) -> None:
         self.config, self.store, self.choice, self.suspects = config, store, choice, suspects
-        self.state = State.DOWN
+        self.state, self.recent = State.DOWN, Recent(store.folder, config.storage)
         self.loaded: Loaded | None = None
         self.model_hash, self.device = "", config.device  # the last worker's, even while there is none
         self.preferred, *others = devices_for(config.device)
@@ -190,7 +191,9 @@ class Keeper:
     def _await_worker(self) -> Loaded:
         with self._changing:  # waits out a replacement
             if self.loaded is None:
-                raise UnavailableError(self._health.problems.get("worker", "The daemon is stopping."))
+                raise UnavailableError(
+                    " ".join(map(str, self._health.of_kind("worker"))) or "The daemon is stopping."
+                )
             return self.loaded
 
     def _try_to_start(self) -> None:

@@ -197,7 +197,7 @@ def test_ranges_from_a_folder_follow_the_authors_rule(tmp_path):
     ]
 
 
-def test_a_scaled_file_keeps_its_temperatures_or_is_refused(tmp_path):
+def test_a_file_scaled_by_other_limits_is_refused_until_its_dataset_is_upgraded(tmp_path):
     old, new = tmp_path / "old", tmp_path / "new"
     *_, last = write_storm(old / "test", count=3)
     description = {"task": "cyclone", "synthetic": True, "kelvin": [[200, 300]] * 4}
@@ -212,7 +212,8 @@ def test_a_scaled_file_keeps_its_temperatures_or_is_refused(tmp_path):
         return task.encode(item.read())[0][1][0]
 
     for path in (old, old / "test", last):
-        np.testing.assert_allclose(fed(other, path), (200 + 100 * np.load(last) - 150) / 200, atol=1e-6)
+        with pytest.raises(InputError, match="dataset upgrade"):
+            fed(other, path)
     assert upgrade_dataset(old, new) == 3
     loose = shutil.copytree(new / "test", tmp_path / "loose")
     for path in (new, loose):

@@ -10,7 +10,7 @@ import numpy as np
 from kanfif_edge.files.settings import validate
 from kanfif_edge.tasks.base import Arrays, Flags, Item, Prediction, Scan, Task, Tolerance
 from kanfif_edge.tasks.cyclone.history import judge_track
-from kanfif_edge.tasks.cyclone.kelvin import as_kelvin, reconciler
+from kanfif_edge.tasks.cyclone.kelvin import reconciler
 from kanfif_edge.tasks.cyclone.layout import (
     IMAGE_SHAPE,
     TRACK_FEATURES,
@@ -29,10 +29,8 @@ class CycloneTask(Task):
     served_name = "kanfif"
     key_columns = ("storm", "time")
 
-    def __init__(self, ranges: Ranges, own_data: bool = False) -> None:
-        """`own_data` is for the dataset that `ranges` come from, whose 0..1 images need no limits stated."""
+    def __init__(self, ranges: Ranges) -> None:
         self.ranges = ranges
-        self._needs_kelvin = bool(ranges.kelvin) and not own_data
         self.inputs = {"track": TRACK_SHAPE, "image": IMAGE_SHAPE}
         self.outputs = {"wind_kt": (), "rmw_nmi": ()}
         # The names and order of the authors' board script.
@@ -75,13 +73,6 @@ class CycloneTask(Task):
         unread: Flags = [()] * len(track)
         return [self._scaler.track(track, unread), self._scaler.image(image, unread)]
 
-    def as_given(self, reference: Arrays) -> Arrays:
-        """A reference's 0..1 images are scaled by the model's own limits."""
-        if not self.ranges.kelvin:
-            return reference
-        images = [as_kelvin(image, self.ranges.kelvin) for image in reference["image"]]
-        return {**reference, "image": np.stack(images)}
-
     def decode(self, outputs: Sequence[np.ndarray], flags: Flags) -> Prediction:
         result = Prediction({}, list(flags))
         for (name, low, width, flag), scaled in zip(self._decoding, outputs):
@@ -115,7 +106,7 @@ class CycloneTask(Task):
             kelvin = np.concatenate([draw_bands(wind, rmw, rng) for _ in range(2)])
             # Multiples of 1/1000 compress well in a bundle's reference, and are not exact in FP16.
             frame[...] = ((kelvin - coldest) / (warmest - coldest)).round(3)
-        return self.as_given({"track": track.astype(np.float32), "image": image})
+        return {"track": track.astype(np.float32), "image": image}
 
     def scan(self, path: Path) -> Scan:
         total, entries, _ = scan_windows(path)

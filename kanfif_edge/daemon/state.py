@@ -12,11 +12,14 @@ from kanfif_edge.errors import InputError
 INBOX = "inbox"
 WAITING = "waiting"
 QUARANTINE = "quarantine"
+RECENT = "recent"
 MODELS = "models"
 CHOICE = "choice"
 ADDRESS = "daemon.json"
 DAEMON_LOCK = "daemon.lock"
 UPDATE_LOCK = "update.lock"
+
+_PRUNED = (WAITING, QUARANTINE, RECENT, MODELS)
 
 
 @contextmanager
@@ -52,12 +55,10 @@ def create_state(state: Path, inbox: Path | None, bundle: Path) -> Path:
     """Makes the folders, and returns the inbox."""
     inbox = inbox or state / INBOX
     whole, part = state.resolve(), inbox.resolve()
-    if part in (whole, bundle.resolve()) or {part, *part.parents} & {
-        whole / name for name in (WAITING, QUARANTINE, MODELS)
-    }:
+    if part in (whole, bundle.resolve()) or {part, *part.parents} & {whole / name for name in _PRUNED}:
         raise InputError(f"The daemon needs the files in {inbox}. Give the inbox a folder of its own.")
     # The daemon prunes these folders, so it must not adopt someone else's.
-    foreign = [name for name in (WAITING, QUARANTINE, MODELS) if (state / name).exists()]
+    foreign = [name for name in _PRUNED if (state / name).exists()]
     if foreign and not (state / DAEMON_LOCK).exists() and not (state / MODELS / CHOICE).exists():
         raise InputError(f"{state} already holds {foreign[0]}, and is not a state folder. Name an empty one.")
     for folder in (state, inbox):
@@ -72,7 +73,7 @@ def create_state(state: Path, inbox: Path | None, bundle: Path) -> Path:
 def is_in_state(path: Path, state: Path) -> bool:
     """Whether a file there would be among the daemon's own, which it moves and removes."""
     whole, place = state.resolve(), path.resolve()
-    own = {whole / name for name in (INBOX, WAITING, QUARANTINE, MODELS)}
+    own = {whole / name for name in (INBOX, *_PRUNED)}
     return place.parent == whole or not own.isdisjoint(place.parents)
 
 

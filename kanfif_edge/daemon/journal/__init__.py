@@ -1,6 +1,6 @@
 """The daemon's durable memory. Any process may open a `Journal`; only the daemon opens a `Recorder`."""
 
-from kanfif_edge.daemon.journal.copies import JOURNAL, MIRROR, JournalError
+from kanfif_edge.daemon.journal.copies import JournalError
 from kanfif_edge.daemon.journal.entries import (
     REVISED,
     SUSPECT,
@@ -11,12 +11,15 @@ from kanfif_edge.daemon.journal.entries import (
     Signature,
     encode_key,
 )
+from kanfif_edge.daemon.journal.files import JOURNAL, MIRROR
 from kanfif_edge.daemon.journal.reader import Journal
 from kanfif_edge.daemon.journal.recorder import Recorder
+from kanfif_edge.daemon.journal.schema import OWN
 
 __all__ = [
     "JOURNAL",
     "MIRROR",
+    "OWN",
     "REVISED",
     "SUSPECT",
     "Event",

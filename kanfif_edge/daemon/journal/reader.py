@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator, Mapping, Sequence
 
-from kanfif_edge.daemon.journal.copies import JOURNAL, NAMES, Copies
+from kanfif_edge.daemon.journal.copies import Copies
 from kanfif_edge.daemon.journal.entries import (
     REVISED,
     SUSPECT,
@@ -17,10 +17,12 @@ from kanfif_edge.daemon.journal.entries import (
     Signature,
     encode_key,
 )
+from kanfif_edge.daemon.journal.files import JOURNAL, NAMES, Files
 from kanfif_edge.daemon.journal.schema import OWN
 from kanfif_edge.errors import InputError
 
 MOST_EVENTS = 1000
+QUICK_BYTES = 8_000_000  # a journal of this size is verified in a moment
 _EVENT_CHARACTERS = 500
 _PAGE = 1000  # rows a query, so that a slow reader never holds back the daemon's checkpoints
 
@@ -30,8 +32,8 @@ class Journal:
 
     def __init__(self, state: Path, mode: str = "ro") -> None:
         """`mode` is "ro", or "rw" to bring a journal of an earlier version up to date for writing."""
-        self.path = state / JOURNAL
-        self._copies = Copies(state, mode, self._note_repair)
+        self.path, self._files = state / JOURNAL, Files(state)
+        self._copies = Copies(self._files, mode, self._note_repair)
         if not self.exists(state):
             self._create(state)
         self.signature = Signature.model_validate(self.note(OWN, "signature"))
@@ -41,17 +43,13 @@ class Journal:
         return any((state / name).exists() for name in NAMES)
 
     @property
-    def is_writable(self) -> bool:
-        return self._copies.is_writable
-
-    @property
     def fault(self) -> str:
         """Why only one copy is in use, or nothing."""
         return self._copies.fault
 
     @property
     def size_on_disk(self) -> int:
-        return self._copies.size_on_disk
+        return self._files.size_on_disk
 
     @property
     def acknowledged(self) -> int:
@@ -64,6 +62,10 @@ class Journal:
 
     def count(self, after: int = 0) -> int:
         return self._copies.query("SELECT count(*) FROM results WHERE sequence > ?", after)[0][0]
+
+    def sequence_after(self, sequence: int) -> int | None:
+        """That of the next result that the journal holds."""
+        return self._copies.query("SELECT min(sequence) FROM results WHERE sequence > ?", sequence)[0][0]
 
     def result(self, key: Key) -> Result | None:
         return next(iter(self._select("key = ?", encode_key(key), 1)), None)
@@ -132,14 +134,17 @@ class Journal:
 
         self._copies.commit(work)
 
-    def acknowledge(self, sequence: int) -> None:
-        """Records that the ground has every result up to `sequence`. The cursor never moves back."""
+    def require_issued(self, sequence: int) -> None:
         last = self.last_sequence
         if not 0 <= sequence <= last:
             raise InputError(
                 f"No result has had the sequence number {sequence}; the last is {last}. "
                 "Acknowledge a number that the ground received."
             )
+
+    def acknowledge(self, sequence: int) -> None:
+        """Records that the ground has every result up to `sequence`. The cursor never moves back."""
+        self.require_issued(sequence)
         self.change("acknowledged", lambda cursor: max(cursor or 0, sequence))
 
     def change(self, name: str, function: Callable[[Any], Any]) -> None:
@@ -147,6 +152,11 @@ class Journal:
         now = self.note(OWN, name)
         if function(now) != now:
             self._copies.commit(lambda: self._put_notes({(OWN, name): function(self.note(OWN, name))}))
+
+    def scrub(self) -> None:
+        """Looks for damage in all of the journal, and repairs it, if that is quick."""
+        if self.size_on_disk <= QUICK_BYTES:
+            self._copies.scrub()
 
     def close(self) -> None:
         self._copies.close()

@@ -3,32 +3,45 @@
 from __future__ import annotations
 
 import json
+import logging
+import math
+import threading
+import time
 from pathlib import Path
 from typing import Any
 
-from kanfif_edge.daemon.journal.copies import JournalError, files_of
+from kanfif_edge.daemon.journal.copies import JournalError
 from kanfif_edge.daemon.journal.entries import SUSPECT, Key, Receipt, Signature, encode_key
-from kanfif_edge.daemon.journal.reader import Journal
+from kanfif_edge.daemon.journal.files import NAMES
+from kanfif_edge.daemon.journal.reader import QUICK_BYTES, Journal
 from kanfif_edge.daemon.journal.schema import OWN
-from kanfif_edge.daemon.state import CHOICE, MODELS, remove
+from kanfif_edge.daemon.state import CHOICE, MODELS
+
+_SCRUB_SHARE = 0.02  # of a core, for a journal that is not small
+
+_log = logging.getLogger(__name__)
 
 
 class Recorder(Journal):
     def __init__(self, state: Path, signature: Signature | None) -> None:
         """Creates the journal if the folder is new and `signature` is given."""
-        self._new_signature = signature
+        self._new_signature, self._next_scrub = signature, 0.0
         super().__init__(state, "daemon")
         self.scrub()
 
     def scrub(self) -> None:
-        """Looks for damage in all of the journal, and repairs it. Calls that come too often do nothing."""
-        self._copies.scrub()
+        """Looks for damage in all of the journal, and repairs it: in a large one, in the background."""
+        if self.size_on_disk <= QUICK_BYTES:
+            self._copies.scrub()
+        elif time.monotonic() >= self._next_scrub:
+            self._next_scrub = math.inf
+            threading.Thread(target=self._scrub_at_length, name="scrub", daemon=True).start()
 
     def discard(self) -> None:
         """Closes the journal, and removes its files."""
         self.close()
-        for path in files_of(self.path.parent):
-            remove(path)
+        for name in NAMES:
+            self._files.remove(name)
 
     def receipt(self, key: Key) -> Receipt | None:
         rows = self._copies.query("SELECT * FROM receipts WHERE key = ?", encode_key(key))
@@ -98,6 +111,14 @@ class Recorder(Journal):
     @property
     def _checked(self) -> int:
         return self.note(OWN, "checked", 0)
+
+    def _scrub_at_length(self) -> None:
+        try:
+            self._copies.scrub()
+        except JournalError as error:
+            _log.error("%s", error)
+        finally:
+            self._next_scrub = time.monotonic() + time.thread_time() / _SCRUB_SHARE
 
     def _create(self, state: Path) -> None:
         if (state / MODELS / CHOICE).exists():

@@ -25,7 +25,6 @@ _TABLES = {
     "events": "number INTEGER PRIMARY KEY, time, severity, code, text, crc",
 }
 _OUTLINE = "SELECT type, name, tbl_name, sql FROM sqlite_master WHERE tbl_name NOT LIKE 'sqlite%' ORDER BY 2"
-COUNT_COMMIT = "UPDATE seal SET commits = commits + 1, total = total + 1"
 SEAL = "SELECT commits, total FROM seal"
 
 
@@ -43,10 +42,18 @@ def replacing(table: str, row: Sequence[Any]) -> str:
     return f"REPLACE INTO {table} VALUES ({','.join('?' * len(row))})"
 
 
+def count_commit(database: sqlite3.Connection) -> None:
+    """Ends a transaction's changes. Any made by other means leave the seal with a wrong CRC."""
+    for commits, total in database.execute(SEAL).fetchall():
+        if not isinstance(commits, int):
+            raise DamageError("its seal is broken")
+        database.execute("UPDATE seal SET commits = ?, total = ?, crc = ?", sealed((commits + 1, total)))
+
+
 def create(database: sqlite3.Connection, own: dict[str, Any]) -> None:
     """Makes the tables, with the journal's `own` notes."""
-    database.execute("CREATE TABLE seal (commits, total)")
-    database.execute("INSERT INTO seal VALUES (0, 0)")
+    database.execute("CREATE TABLE seal (commits, total, crc)")
+    database.execute("INSERT INTO seal VALUES (0, 0, 0)")
     for table, columns in _TABLES.items():
         database.execute(f"CREATE TABLE {table} ({columns})")
         for action, change in (("INSERT", "+ NEW.crc"), ("DELETE", "- OLD.crc")):
@@ -57,10 +64,11 @@ def create(database: sqlite3.Connection, own: dict[str, Any]) -> None:
     database.execute("CREATE INDEX waiting ON receipts (held) WHERE held IS NOT NULL")
     _fill(database, "notes", ((OWN, name, json.dumps(value)) for name, value in own.items()))
     database.execute(f"PRAGMA user_version = {FORMAT.version}")
+    count_commit(database)
 
 
-def verify(database: sqlite3.Connection) -> int:
-    """Reads all of a copy, and returns its number of commits. Raises sqlite3.Error if it is damaged."""
+def verify(database: sqlite3.Connection) -> tuple[int, int]:
+    """Reads all of a copy, and returns its seal: commits and total. Raises sqlite3.Error if it is damaged."""
     database.execute("BEGIN")
     try:
         if version_of(database) != FORMAT.version or database.execute(_OUTLINE).fetchall() != _outline():
@@ -72,10 +80,10 @@ def verify(database: sqlite3.Connection) -> int:
                 if sealed(row[:-1]) != row:
                     raise DamageError(f"one of its {table} fails its checksum")
                 total += row[-1]
-        seal = database.execute(SEAL).fetchall()
-        if len(seal) != 1 or not isinstance(seal[0][0], int) or seal[0][0] + total != seal[0][1]:
-            raise DamageError("rows are missing from it")
-        return seal[0][0]
+        seal = database.execute("SELECT * FROM seal").fetchall()
+        if not seal or seal != [sealed((seal[0][0], total))]:
+            raise DamageError("its rows are not those that were committed")
+        return seal[0][:-1]
     finally:
         database.rollback()
 
@@ -125,6 +133,7 @@ def _add_seals(database: sqlite3.Connection) -> sqlite3.Connection:
     _fill(database, "receipts", rows)
     for table in ("old_results", "old_receipts", "journal"):
         database.execute(f"DROP TABLE {table}")
+    count_commit(database)
     return database
 
 

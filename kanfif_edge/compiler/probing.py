@@ -1,11 +1,12 @@
 """Learns a graph's shapes and constants by running it, where ONNX's own inference gives up."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 import onnx_ir as ir
+import onnxruntime
 
 from kanfif_edge.compiler.tensors import dimensions, has_subgraph, is_random, operands
 from kanfif_edge.runtime.onnx_runner import open_session
@@ -43,10 +44,26 @@ def probe(model: ir.Model, batch: int) -> Probe:
         for value in graph.inputs
         if value.dtype
     }
-    results = open_session(proto.SerializeToString(), 1, optimise=False).run(names, feeds)
+    results = evaluator(proto)(names, feeds)
     fixed.update(zip(known, results))
     shapes = {value: tuple(shape.tolist()) for value, shape in zip(varying, results[len(known) :])}
     return Probe(shapes | {value: array.shape for value, array in fixed.items()}, fixed)
+
+
+def evaluator(
+    proto: onnx.ModelProto,
+) -> Callable[[Sequence[Any] | None, Mapping[Any, np.ndarray]], list[Any]]:
+    """Runs a graph as it is written, for the outputs of these names. Failures are not printed."""
+    session, silent = open_session(proto.SerializeToString(), 1, optimise=False), onnxruntime.RunOptions()
+    silent.log_severity_level = 4
+    return lambda names, feeds: session.run(names, feeds, silent)
+
+
+def tensors_in(model: ir.Model, values: Sequence[ir.Value], feeds: Sequence[np.ndarray]) -> list[np.ndarray]:
+    proto = ir.to_proto(model)
+    proto.graph.ClearField("output")
+    proto.graph.output.extend(onnx.ValueInfoProto(name=value.name) for value in values)
+    return evaluator(proto)(None, {value.name: feed for value, feed in zip(model.graph.inputs, feeds)})
 
 
 def function_of(
@@ -64,5 +81,5 @@ def function_of(
     )
     opset = onnx.helper.make_opsetid("", x.graph.opset_imports[""])
     proto = onnx.helper.make_model(graph, opset_imports=[opset], ir_version=8)
-    session = open_session(proto.SerializeToString(), 1, optimise=False)
-    return lambda array, output: session.run([output.name], {x.name: array})[0]
+    run = evaluator(proto)
+    return lambda array, output: run([output.name], {x.name: array})[0]

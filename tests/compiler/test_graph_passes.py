@@ -240,7 +240,7 @@ def test_each_pass_that_changes_the_graph_is_checked(lowered, monkeypatch, caplo
             (3,),
             check=lambda stage, _: stages.append(stage),
         )
-    assert stages == ["the export", "the pass einsum"]
+    assert stages[:2] == ["the export", "the pass einsum"] and "the pass fourier" not in stages
 
     def breaking(model):
         model = model.clone()

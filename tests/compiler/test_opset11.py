@@ -44,6 +44,10 @@ CASES = [
         case(f"t = IsInf{signs}(x)  y = Cast<to=1>(t)", np.float32([[0, -1, 3e38, np.inf, -np.inf, np.nan]]))
         for signs in ("", "<detect_negative=0>", "<detect_positive=0>")
     ),
+    *(
+        case(f"i = Cast<to=7>(x)  j = {call}  y = Cast<to=1>(j)", 3 * X, a=np.int64(-1), b=np.int64(2))
+        for call in ("Clip(i, a, b)", 'Clip(i, "", b)', "Max(i, a, b)", "Min(i, a)")
+    ),
     case("y = HardSwish(x)", 3 * X),
     case("y = Mish(x)", 3 * X),
     *(

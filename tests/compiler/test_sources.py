@@ -68,11 +68,22 @@ def test_a_graph_of_one_batch_size_takes_others(build, opens, exported, tmp_path
     module, x = build(), torch.randn(8, 4, 4)
     path = save_onnx(module, x[:exported], tmp_path / "m.onnx", any_batch=False)
     with open_source(path, Description(example_inputs={"x": x}), None) as trained:
-        for target, count, batch in [(Target(npu=True), 1, 1), (CPU, 7, None)][: 1 + opens]:
+        for target, count, batch in [(Target(npu=True), 1, 1), (CPU, 7, None)][: 1 + (opens or exported > 1)]:
             graph = lower(trained, target, [], batch, lambda *_: None)
             np.testing.assert_allclose(
                 run_graph(graph, x[:count].numpy()), module(x[:count]).detach(), atol=1e-5
             )
+
+
+def test_a_graph_that_stays_tied_to_its_batch_is_padded(tmp_path, caplog):
+    text = """(float[3, 2] x) => (float[3, 2] y) <int64[3, 2] i = {1, 0, 1, 0, 1, 0}>
+        { t = Transpose<perm=[0, -1]>(x)  y = GatherElements<axis=1>(t, i) }"""
+    path, x = save_graph(tmp_path / "m.onnx", text), torch.randn(7, 2).numpy()
+    kanfif_edge.convert(path, tmp_path / "out", batch=2)
+    assert "tied to 3 samples" in caplog.text
+    np.testing.assert_array_equal(predicted(tmp_path / "out", x=x)["y"], x[:, ::-1])
+    with pytest.raises(kanfif_edge.InputError, match="smaller --batch"):
+        kanfif_edge.convert(path, tmp_path / "out", batch=4)
 
 
 def test_an_onnx_file_with_integers_doubles_and_an_open_size(tmp_path):

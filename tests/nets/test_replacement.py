@@ -4,6 +4,8 @@ import pytest
 import torch
 from torch import nn
 
+from kanfif_edge.compiler.rewrites import rewrite
+from kanfif_edge.compiler.rewrites.target import Target
 from kanfif_edge.nets.libraries.modules import adopt_module
 from kanfif_edge.nets.libraries.replacement import Replaced
 from tests.pasted import Calls, FastKANLayer, KANLinear
@@ -53,6 +55,15 @@ def test_a_guard_in_a_hook_counts_and_an_activations_corner_does_not():
     hooked.register_forward_hook(lambda layer, inputs, y: nn.functional.hardtanh(y, -1e9, 1e9))
     lowerable, _ = replaced(nn.Sequential(hooked, plain), torch.randn(20, 3))
     assert [isinstance(each, Replaced) for each in lowerable.model] == [False, True]
+
+
+@pytest.mark.parametrize("hooked", [False, True])
+def test_a_rewritten_layer_keeps_its_hooks_and_attributes(hooked):
+    lstm, x = nn.LSTM(2, 3, batch_first=True), 9 * torch.randn(4, 2, 2)
+    if hooked:
+        lstm.register_forward_pre_hook(lambda layer, inputs: inputs[0].clamp(-1, 1))
+    module = Calls(lambda self, x: self.lstm(x)[0] * self.lstm.weight_hh_l0[0], lstm=lstm)
+    torch.testing.assert_close(rewrite(module, Target(npu=True))(x), module(x))
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -18,6 +18,7 @@ from kanfif_edge.compiler.passes.infinities import clip_infinities
 from kanfif_edge.compiler.passes.opset11 import lower_to_opset11
 from kanfif_edge.compiler.passes.rows import stack_in_rows
 from kanfif_edge.compiler.passes.subnormals import lift_subnormal_weights
+from kanfif_edge.compiler.passes.views import merge_views
 
 Passes = dict[str, Callable[[ir.Model], ir.Model]]
 
@@ -29,8 +30,9 @@ _FOR_EVERY_TARGET: Passes = {
     "chebyshev": lower_chebyshev,
     "cox-de-boor": lower_recursions,
     "rows": stack_in_rows,
+    "views": merge_views,
 }
-OPTIMISATIONS = ("chebyshev", "cox-de-boor", "rows")  # a baseline goes without
+OPTIMISATIONS = ("chebyshev", "cox-de-boor", "rows", "views")  # a baseline goes without
 CPU_PASSES: Passes = {**_FOR_EVERY_TARGET, "hard-sigmoid": fuse_hard_sigmoids}
 NPU_PASSES: Passes = {
     **_FOR_EVERY_TARGET,

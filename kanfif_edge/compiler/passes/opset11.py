@@ -43,7 +43,12 @@ def lower_to_opset11(model: ir.Model) -> ir.Model:
 def require_form_in(opset: int, node: ir.Node) -> None:
     if onnx.defs.has(node.op_type, opset, node.domain):
         schema = onnx.defs.get_schema(node.op_type, opset, node.domain)
-        if set(node.attributes) <= set(schema.attributes) and len(node.inputs) <= schema.max_input:
+        fits = set(node.attributes) <= set(schema.attributes) and len(node.inputs) <= schema.max_input
+        if fits and all(
+            value.dtype != ir.DataType.INT64 or "tensor(int64)" in formal.types
+            for value, formal in zip(node.inputs, schema.inputs)
+            if value is not None and isinstance(value.type, ir.TensorType)
+        ):
             return
     raise CheckError(
         f"{node.name}: this {node.op_type} has no form in ONNX opset {opset}, which the bundle needs. "
@@ -185,6 +190,17 @@ def _is_infinite(node: ir.Node, emit: Emitter) -> ir.Value | None:
     return emit("And", emit("Equal", emit("Mul", size, 0.5), size), emit("Greater", size, 1.0))
 
 
+def _integer_bounds(node: ir.Node, emit: Emitter) -> ir.Value | None:
+    """Opset 11's Clip, Max and Min take only reals."""
+    result, *bounds = node.inputs
+    if result is None or result.dtype is None or result.dtype.is_floating_point():
+        return None
+    tests = {"Clip": ["Less", "Greater"], "Max": ["Less"] * len(bounds), "Min": ["Greater"] * len(bounds)}
+    for test, bound in zip(tests[node.op_type], bounds):
+        result = result if bound is None else emit("Where", emit(test, result, bound), bound, result)
+    return emit("Identity", result) if result is node.inputs[0] else result
+
+
 def _celu(node: ir.Node, emit: Emitter) -> ir.Value:
     alpha = attribute(node, "alpha", 1.0)
     return emit("Mul", emit("Elu", emit("Div", node.inputs[0], alpha)), alpha)
@@ -205,6 +221,7 @@ def _mish(node: ir.Node, emit: Emitter) -> ir.Value:
 _REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "LogSumExp", "SumSquare")
 LOWERINGS: dict[str, Rule] = {
     **dict.fromkeys(["Squeeze", "Unsqueeze", *(f"Reduce{kind}" for kind in _REDUCTIONS)], _axes_as_attribute),
+    **dict.fromkeys(["Clip", "Max", "Min"], _integer_bounds),
     "BatchNormalization": _batch_norm,
     "Celu": _celu,
     "Concat": _concat,

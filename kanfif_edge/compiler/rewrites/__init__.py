@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from kanfif_edge.compiler.rewrites.kanfif.network import deploy_kanfif
 from kanfif_edge.compiler.rewrites.rbf import LoweredRbf
@@ -27,12 +27,21 @@ REWRITES: dict[type, Callable[[Any, Target], nn.Module]] = {
 }
 
 
+def _with_attributes_of(original: nn.Module, new: nn.Module) -> nn.Module:
+    """A parent's code may read its layer's sizes or weights."""
+    for name, value in {**vars(original), **original._buffers, **original._parameters}.items():
+        if not hasattr(new, name) and not name.startswith("_"):
+            vars(new)[name] = value.detach() if isinstance(value, Tensor) else value
+    return new
+
+
 def rewrite(module: nn.Module, target: Target) -> nn.Module:
     """A module with the same function. `module` is left as it is."""
 
     def visit(layer: nn.Module) -> nn.Module:
-        if type(layer) in REWRITES:
-            layer = REWRITES[type(layer)](layer, target)
+        # A hook is part of the layer's function, and a rewrite would lose it.
+        if type(layer) in REWRITES and not (layer._forward_hooks or layer._forward_pre_hooks):
+            layer = _with_attributes_of(layer, REWRITES[type(layer)](layer, target))
         for name, child in list(layer._modules.items()):
             if child is not None:
                 layer.add_module(name, visit(child))

@@ -1,5 +1,7 @@
 """Gives someone else's graph another batch size, and settles the shape arithmetic that exporters leave in."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx_ir as ir
 import onnxscript.optimizer
@@ -7,7 +9,7 @@ from onnx_ir.passes import common as passes
 
 from kanfif_edge.compiler.export import BATCH_AXIS, quietly
 from kanfif_edge.compiler.passes.editing import Emitter, attribute, constant_of, operand, redirect
-from kanfif_edge.compiler.probing import probe
+from kanfif_edge.compiler.probing import Probe, probe, tensors_in
 from kanfif_edge.compiler.tensors import dimensions, operands
 
 _SMALL = 4096  # elements in a constant that is always worth storing
@@ -58,15 +60,19 @@ def _settle(model: ir.Model, batch: int | None) -> None:
     passes.RemoveUnusedNodesPass()(model)
 
 
-def with_open_batch(model: ir.Model, batch: int) -> ir.Model:
+def with_open_batch(model: ir.Model, batch: int, examples: Sequence[np.ndarray]) -> ir.Model:
     """A copy with the number of samples taken out of its constants. It is a guess, to be tested."""
     model = with_batch(model, batch)
     known = probe(model, batch)
+    axes = _batch_axes(model, known, batch, examples)
     for node in list(model.graph):
         if node.outputs[0] not in known.fixed and node.outputs[0] in known.shapes:
             emit, shape = Emitter(node, tag="open_"), known.shapes[node.outputs[0]]
-            if node.op_type == "Reshape":
-                _open_reshape(node, shape, batch, emit)
+            if node.op_type == "Reshape" and shape:
+                axis = axes.get(node.outputs[0], 0)
+                node.replace_input_with(
+                    1, emit.constant(np.array([*shape[:axis], -1, *shape[axis + 1 :]], np.int64))
+                )
             elif node.op_type == "Expand" and (target := constant_of(node.inputs[1])) is not None:
                 given = (1,) * len(target) + known.shapes[operand(node)]
                 node.replace_input_with(
@@ -88,15 +94,31 @@ def _count(node: ir.Node, emit: Emitter) -> ir.Value:
     return emit("Shape", node.graph.inputs[0], end=1)
 
 
-def _open_reshape(node: ir.Node, shape: tuple[int, ...], batch: int, emit: Emitter) -> None:
-    axes = [axis for axis, size in enumerate(shape) if size % batch == 0]
-    if axes:
-        axis = (
-            0 if 0 in axes and batch > 1 else next((each for each in axes if shape[each] == batch), axes[0])
+def _batch_axes(
+    model: ir.Model, known: Probe, batch: int, examples: Sequence[np.ndarray]
+) -> dict[ir.Value, int]:
+    """For each Reshape's result, the axis of which a change to one sample reaches only its share."""
+    values = [
+        node.outputs[0]
+        for node in model.graph
+        if node.op_type == "Reshape" and node.outputs[0] not in known.fixed
+    ]
+    if batch == 1 or not values:
+        return {}
+    before, after = (
+        tensors_in(model, values, [each[[first, *[0] * (batch - 1)]] for each in examples])
+        for first in (0, -1)
+    )
+    axes = {}
+    for value, one, other in zip(values, before, after):
+        changed = np.nonzero(np.atleast_1d(one != other))
+        fitting = (
+            axis
+            for axis, size in enumerate(one.shape)
+            if size % batch == 0 and len(np.unique(changed[axis])) * batch <= size
         )
-        # With one sample, a first axis that is not 1 is likelier to have the batch folded into it.
-        axis = 0 if batch == 1 and shape[0] != 1 else axis
-        node.replace_input_with(1, emit.constant(np.array([*shape[:axis], -1, *shape[axis + 1 :]], np.int64)))
+        axes[value] = next(fitting, 0)
+    return axes
 
 
 def _open_constants(

@@ -12,13 +12,13 @@ from torch import Tensor, nn
 
 from kanfif_edge.compiler.export import finish
 from kanfif_edge.compiler.passes.editing import Emitter, retype
+from kanfif_edge.compiler.probing import tensors_in
 from kanfif_edge.compiler.sources.batches import padded_to, with_batch, with_open_batch
 from kanfif_edge.compiler.tensors import dimensions
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.hashes import file_sha256
 from kanfif_edge.nets.checkpoint import ExampleReader, TrainedModel
 from kanfif_edge.nets.signature import Positional, example_tensors, task_of
-from kanfif_edge.runtime.onnx_runner import open_session
 from kanfif_edge.tasks.base import Task
 
 log = logging.getLogger(__name__)
@@ -67,16 +67,15 @@ class GraphSource(Positional):
         _exchange_floats(self._graph.graph, self.kept, task)
         if self._batch is None:
             return
-        feeds = [each[torch.arange(5) % len(each)].float() for each in examples]
+        arrays = [each.float().numpy() for each in examples]
+        feeds = [each[np.arange(5) % len(each)] for each in arrays]
         try:
-            opened = with_open_batch(self._graph, self._batch)
-            session = open_session(
-                ir.to_proto(with_batch(opened, None)).SerializeToString(), 1, optimise=False
-            )
-            actual = session.run(None, {name: each.numpy() for name, each in zip(task.graph_inputs, feeds)})
+            opened = with_open_batch(self._graph, self._batch, arrays)
+            trial = with_batch(opened, None)
+            actual = tensors_in(trial, trial.graph.outputs, feeds)
         except Exception:  # onnxruntime's errors share no narrower base
             actual = []
-        expected = [each.numpy() for each in self(*feeds)]
+        expected = [each.numpy() for each in self(*map(torch.from_numpy, feeds))]
         if actual and all(map(_close, actual, expected)):
             self._graph, self._batch = opened, None
         elif self._batch > 1:

@@ -15,10 +15,10 @@ from kanfif_edge.compiler.export import OPSET
 from kanfif_edge.compiler.inspection.reading import read_onnx
 from kanfif_edge.compiler.passes.editing import attribute, optional_constant, retype
 from kanfif_edge.compiler.passes.opset11 import require_form_in
+from kanfif_edge.compiler.probing import evaluator
 from kanfif_edge.compiler.sources.graph_file import GraphFile
 from kanfif_edge.errors import InputError
 from kanfif_edge.report.text import printable
-from kanfif_edge.runtime.onnx_runner import open_session
 
 _OTHER_REALS = (ir.DataType.DOUBLE, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _DATA_SHAPED = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
@@ -41,8 +41,11 @@ def read_onnx_file(path: Path) -> GraphFile:
         ir.external_data.load_to_model(model)
         passes.RemoveInitializersFromInputsPass()(model)
         _compute_in_fp32(model)
+        for node in model.graph.all_nodes():  # PyTorch's older exporter leaves negative axes here
+            if node.op_type == "Transpose" and (order := attribute(node, "perm")):
+                node.attributes.add(ir.AttrInt64s("perm", [axis % len(order) for axis in order]))
         proto = ir.to_proto(model)
-        session = open_session(proto.SerializeToString(), 0, optimise=False)
+        evaluate = evaluator(proto)
         model = ir.from_proto(_in_our_opset(proto))
     except Exception as error:  # onnx's and onnxruntime's errors share no narrower base
         raise InputError(
@@ -51,7 +54,7 @@ def read_onnx_file(path: Path) -> GraphFile:
     names = [str(value.name) for value in model.graph.inputs]
 
     def run(arrays: Sequence[np.ndarray]) -> Sequence[Any]:
-        return session.run(None, dict(zip(names, arrays)))
+        return evaluate(None, dict(zip(names, arrays)))
 
     return GraphFile(normalised(model), run)
 

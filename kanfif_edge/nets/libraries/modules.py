@@ -25,7 +25,12 @@ def adopt_module(module: nn.Module, example_inputs: Mapping[str, Any] | None) ->
     module = getattr(module, "_orig_mod", module)
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         module = module.module
-    original = Positional(copied(module), examples).eval()
+    try:
+        original = Positional(copied(module), examples).eval()
+    except Exception as error:  # such as weights that are on the meta device, or not yet made
+        raise InputError(
+            f"The model cannot be copied: {error}. Load its weights and run it once first."
+        ) from error
     task = task_of(original, examples)
     lowerable = copied(original)
     fitting = _CONFIRMING_BYTES // sum(tensor[0].nbytes for tensor in examples.values())

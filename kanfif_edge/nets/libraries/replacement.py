@@ -88,7 +88,12 @@ def _record_calls(model: nn.Module, inputs: Sequence[Tensor]) -> dict[nn.Module,
     suspects = [layer for layer in model.modules() if reader_of(layer)]
     for layer in suspects:
         vars(layer)["forward"] = recording(layer)
-    model(*inputs)
+    try:
+        model(*inputs)
+    except Exception as error:  # users' code can raise anything
+        raise InputError(
+            f"The model fails on the example inputs: {error}. Give inputs that it takes."
+        ) from error
     for layer in suspects:
         del vars(layer)["forward"]
     return calls

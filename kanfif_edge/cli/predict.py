@@ -25,7 +25,9 @@ _NEVER_RESULTS = (".nc", ".pth", ".pt", ".pt2", ".onnx", ".safetensors", ".png",
 
 def command(
     bundle: Path = BUNDLE,
-    data: Path = typer.Argument(..., metavar="DATA", help="A folder of samples, or one file."),
+    data: Path = typer.Argument(
+        ..., metavar="DATA", help="A folder of samples or scans, one file, or a table."
+    ),
     device: str = DEVICE,
     out: Optional[Path] = typer.Option(
         None, "-o", "--out", metavar="FILE", help="Write here: an .npy or .npz by its name, or else CSV."

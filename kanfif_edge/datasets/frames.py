@@ -35,18 +35,19 @@ def labelled_views(
         active = [
             (name, storm) for name, storm in named if storm.fixes[0].time <= scan.time <= storm.fixes[-1].time
         ]
-        labelled = [
-            (name, storm) for name, storm in active if _is_label(*interpolated(storm.fixes, [scan.time]))
-        ]
+        fixes = [(name, storm, *interpolated(storm.fixes, [scan.time])) for name, storm in active]
+        labelled = [(name, storm, fix.wind_kt) for name, storm, fix in fixes if _is_label(fix)]
         if not labelled:
             continue
         try:
             with scan.open(bands) as opened:
-                views = [view_storm(opened, storm.centre, side, core) for _, storm in labelled]
+                views = [
+                    view_storm(opened, storm.centre, side, core, wind_kt=wind) for _, storm, wind in labelled
+                ]
         except InputError as error:
             problems.append(str(error))
             continue
-        for (name, storm), view in zip(labelled, views):
+        for (name, storm, _), view in zip(labelled, views):
             (fix,) = interpolated(storm.fixes, [min(view.time, storm.fixes[-1].time)])
             if view.fault and view.covered:
                 problems.append(f"{name}: {view.fault}")

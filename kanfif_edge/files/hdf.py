@@ -102,13 +102,14 @@ def open_netcdf(path: Path) -> Iterator[tuple[dict[str, Any], dict[str, Variable
 def _open_classic(path: Path) -> Iterator[Any]:
     from scipy.io import netcdf_file
 
-    file = netcdf_file(str(path), mmap=True)
-    try:
-        yield file
-    finally:
-        with warnings.catch_warnings():  # the map goes once its last reader does
-            warnings.simplefilter("ignore", RuntimeWarning)
-            file.close()
+    with path.open("rb") as stream:
+        file = netcdf_file(stream, mmap=True)
+        try:
+            yield file
+        finally:
+            with warnings.catch_warnings():  # the map goes once its last reader does
+                warnings.simplefilter("ignore", RuntimeWarning)
+                file.close()
 
 
 def _classic(file: Any) -> tuple[dict[str, Any], dict[str, Variable]]:

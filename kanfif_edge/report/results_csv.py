@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from kanfif_edge.tasks.base import Prediction, Shape
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
-_YES_OR_NO = "alert"  # known by its name, since journals and packets hold it as a float
+_YES_OR_NO = ("alert", "eye")  # known by name, since journals and packets hold them as floats
 
 
 class ResultsCsv:
@@ -67,7 +67,7 @@ def holds_results(path: Path, keys: Sequence[str]) -> bool:
 
 
 def _typed(name: str, array: np.ndarray) -> np.ndarray:
-    return array.astype(int) if name == _YES_OR_NO and np.isin(array, (0, 1)).all() else array
+    return array.astype(int) if name in _YES_OR_NO and np.isin(array, (0, 1)).all() else array
 
 
 def _columns(name: str, shape: Shape) -> list[str]:

@@ -21,7 +21,6 @@ def charts_of(
     winds: Mapping[str, np.ndarray],
     ours: str,
     worst_first: Sequence[str],
-    doubt: str = "",
 ) -> Iterator[Chart]:
     """`winds` holds two runs of each contender, from frames alone and then with bulletins."""
     truth = np.array([frame.labels["wind_kt"] for frame in frames])

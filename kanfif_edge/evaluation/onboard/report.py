@@ -97,7 +97,7 @@ def evaluate(
         **groups,
         "by_storm": storms,
     }
-    charts = partial(charts_of, frames, winds, ours, [each["storm"] for each in storms], doubt)
+    charts = partial(charts_of, frames, winds, ours, [each["storm"] for each in storms])
     return Findings(f"On-board wind on {data}", notes, tables, summary, problems, charts)
 
 

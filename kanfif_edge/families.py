@@ -48,6 +48,8 @@ FAMILIES = {
         evaluation="evaluation.onboard.report:evaluate",
         also_reads=("cyclone",),
         check="datasets.onboard:check_frames",
+        page="daemon.cyclone.page:scan_section",
+        metrics="daemon.cyclone.page:metrics",
     ),
     "tornado": Family(
         task="tasks.tornado.task:TornadoTask",

@@ -5,30 +5,30 @@ from __future__ import annotations
 import re
 
 _WORDS = {
-    "suspect": "suspect: the device failed a check after computing it",
-    "revised": "revised since it was first computed",
-    "synthetic_model": "no real estimate: the model was trained on synthetic data",
-    "outside_fp16_range": "the input is outside the range over which FP16 was proved",
-    "kelvin_limits_assumed": "the image's temperature scale was assumed",
-    "estimated_calibration": "the model learnt from pictures whose temperatures were estimated",
-    "history_bridged": "a missed observation was interpolated",
-    "history_revised": "an earlier observation was corrected or came late: send this one's file again",
-    "history_quarantined": "its history uses the track of a quarantined file",
-    "withdrawn": "withdrawn: a later version of its file has no such row",
-    "track_jumps": "the track jumps further than a storm can move",
-    "track_not_3_hourly": "the track's rows are not 3 hours apart",
-    "image_gaps": "parts of the image are missing",
-    "image_noisy": "the image is noisy",
-    "image_inverted": "the image looks inverted",
-    "scan_repaired": "bad pixels or lines were repaired",
-    "scan_gaps": "holes in the scan were filled",
-    "scan_edge": "the storm is partly off the scan",
-    "near_limb": "seen at a slant, near the Earth's limb",
-    "no_storm_cloud": "no storm-like cloud is near the position",
-    "centre_uncertain": "the centre is uncertain: no eye, and no recent position",
-    "no_bulletin": "no bulletin gave a wind",
-    "bulletin_disagrees": "the bulletin and the images disagree",
-    "bulletin_ignored": "an implausible bulletin was left out",
+    "suspect": "Suspect: the device failed a check after computing it",
+    "revised": "Revised since it was first computed",
+    "synthetic_model": "No real estimate: the model was trained on synthetic data",
+    "outside_fp16_range": "The input is outside the range over which FP16 was proved",
+    "kelvin_limits_assumed": "The image's temperature scale was assumed",
+    "estimated_calibration": "The model learnt from pictures whose temperatures were estimated",
+    "history_bridged": "A missed observation was interpolated",
+    "history_revised": "An earlier observation was corrected or came late: send this one's file again",
+    "history_quarantined": "Its history uses the track of a quarantined file",
+    "withdrawn": "Withdrawn: a later version of its file has no such row",
+    "track_jumps": "The track jumps further than a storm can move",
+    "track_not_3_hourly": "The track's rows are not 3 hours apart",
+    "image_gaps": "Parts of the image are missing",
+    "image_noisy": "The image is noisy",
+    "image_inverted": "The image looks inverted",
+    "scan_repaired": "Bad pixels or lines were repaired",
+    "scan_gaps": "Holes in the scan were filled",
+    "scan_edge": "The storm is partly off the scan",
+    "near_limb": "Seen at a slant, near the Earth's limb",
+    "no_storm_cloud": "No storm-like cloud is near the position",
+    "centre_uncertain": "The centre is uncertain: no eye, and no recent position",
+    "no_bulletin": "No bulletin gave a wind",
+    "bulletin_disagrees": "The bulletin and the images disagree",
+    "bulletin_ignored": "An implausible bulletin was left out",
 }
 # Flags that hold the name of an input or output.
 _PATTERNS = {
@@ -37,27 +37,27 @@ _PATTERNS = {
     r"(.+)_not_finite": "{} is not a finite number",
     r"(.+)_near_tie": "{} is a near tie, which rounding could change",
     r"(.+)_rounded": "{} is too large to be exact",
-    r"(.+)_clipped": "extreme values of {} were clipped",
+    r"(.+)_clipped": "{} had extreme values, which were clipped",
     r"no_(DBZ|VEL)": "{} is missing at every gate",
-    r"rotate(\d+)": "a copy rotated by {} degrees",
+    r"rotate(\d+)": "A copy rotated by {} degrees",
 }
 _NAMES = {
-    "lat": "the latitude",
-    "lon": "the longitude",
-    "t": "the storm's age",
-    "pre_category": "the previous category",
-    "pressure": "the pressure",
-    "image": "the image",
-    "wind": "the wind",
-    "rmw": "the radius of maximum wind",
-    "DBZ": "reflectivity",
-    "VEL": "velocity",
-    "WIDTH": "spectrum width",
+    "lat": "The latitude",
+    "lon": "The longitude",
+    "t": "The storm's age",
+    "pre_category": "The previous category",
+    "pressure": "The pressure",
+    "image": "The image",
+    "wind": "The wind",
+    "rmw": "The radius of maximum wind",
+    "DBZ": "Reflectivity",
+    "VEL": "Velocity",
+    "WIDTH": "Spectrum width",
 }
 
 
 def in_words(flag: str) -> str:
-    """A phrase. An unknown flag, as from a later release, gives its own name with spaces."""
+    """A sentence, without its full stop. An unknown flag gives its own name with spaces."""
     if flag in _WORDS:
         return _WORDS[flag]
     for pattern, words in _PATTERNS.items():

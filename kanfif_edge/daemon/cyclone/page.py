@@ -1,62 +1,173 @@
-"""The recent storms, on the status page and in the metrics."""
+"""The recent storms of either cyclone family, on the status page and in the metrics."""
 
 from __future__ import annotations
 
-from datetime import timedelta, timezone
-from typing import Sequence
+import hashlib
+from collections import Counter
+from datetime import datetime, timezone
+from typing import Mapping, Sequence
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from kanfif_edge.daemon.cyclone import chart
-from kanfif_edge.daemon.downlink.records import time_of
-from kanfif_edge.daemon.http.page import escaped
-from kanfif_edge.daemon.journal import Journal, Result
+from kanfif_edge.daemon.cyclone.storms import MAX_RESULTS, MAX_STORMS, Fix, Storm, ended, recent_storms
+from kanfif_edge.daemon.http.markup import (
+    NOTHING,
+    duration,
+    escaped,
+    flag_remarks,
+    folded,
+    remark,
+    row,
+    table,
+)
+from kanfif_edge.daemon.http.page import Section, View
+from kanfif_edge.report.flags import in_words
 from kanfif_edge.report.text import printable
 
-MAX_STORMS = 50
-MAX_RESULTS = 5000
-_LIFETIME = timedelta(days=45)  # longer than any storm has lasted: older results are a namesake's
+_OPEN_CHARTS = 2
+_HEADINGS = ("Storm", "Wind,&nbsp;kt", "6&nbsp;h", "24&nbsp;h", "Age")
+_CHARTS = {
+    "Wind, kt": ("wind_kt", "wind_low_kt", "wind_high_kt"),
+    "Radius of maximum wind, nmi": ("rmw_nmi",),
+}
+_GAUGES = {
+    "wind_kt": "wind",
+    "wind_low_kt": "wind: the low end of its 80% interval",
+    "wind_high_kt": "wind: the high end of its 80% interval",
+    "rmw_nmi": "RMW",
+    "lat": "latitude",
+    "lon": "longitude",
+    "bulletin_age_hours": "result: the age of its bulletin",
+}
 
 
-def recent_storms(journal: Journal) -> dict[str, list[Result]]:
-    """Each storm's results in time order, with the storm that was seen last first."""
-    storms: dict[str, list[Result]] = {}
-    for result in sorted(journal.latest(MAX_RESULTS), key=lambda result: result.key[1], reverse=True):
-        later = storms.setdefault(result.key[0], [])
-        if not later or time_of(later[0]) - time_of(result) <= _LIFETIME:
-            later.append(result)
-    return {storm: results[::-1] for storm, results in list(storms.items())[:MAX_STORMS]}
+def section(view: View) -> Section:
+    return Section(
+        _storms(view),
+        "One .npy or .npz file for each storm every 3 hours, as in a dataset. "
+        "A storm's first result comes with its third observation.",
+    )
 
 
-def section(journal: Journal) -> str:
-    storms = recent_storms(journal)
+def scan_section(view: View) -> Section:
+    return Section(
+        _storms(view),
+        "A bulletin (ATCF a-deck or b-deck, TCVitals or CSV), and then scans (FY-4 AGRI level 1, or CF "
+        "netCDF). Each scan gives a result for every active storm that it covers.",
+    )
+
+
+def metrics(view: View) -> list[Metric]:
+    def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+        return GaugeMetricFamily(f"kanfif_storm_{name}", meaning, labels=["storm", *labels])
+
+    values = {
+        name: gauge(name, f"A storm's latest {what}. Absent if suspect") for name, what in _GAUGES.items()
+    }
+    seen = gauge("time_seconds", "The Unix time of a storm's latest result")
+    suspect = gauge("suspect", "1 if a storm's latest result is suspect")
+    flags = gauge("flag", "1 for each flag of a storm's latest result", "flag")
+    for storm, fix in {printable(storm.key): storm.last for storm in recent_storms(view)}.items():
+        for name, family in values.items():
+            value = fix.sound(name)
+            if value is not None:
+                family.add_metric([storm], value)
+        seen.add_metric([storm], fix.time.replace(tzinfo=timezone.utc).timestamp())
+        suspect.add_metric([storm], fix.is_suspect)
+        for flag in sorted(set(fix.result.flags)):
+            flags.add_metric([storm, flag], 1)
+    return [family for family in (*values.values(), seen, suspect, flags) if family.samples]
+
+
+def _storms(view: View) -> str:
+    storms, now = recent_storms(view), datetime.now(timezone.utc).replace(tzinfo=None)
     if not storms:
-        return "<h2>Storms</h2><p>No results yet. A storm's first comes with its third observation.</p>"
-    note = (
-        f"Up to {MAX_STORMS} storms from the last {MAX_RESULTS:,} results, in UTC. "
-        "An amber ring marks a flagged result, and a red dot a suspect one."
+        return "<h2>Storms</h2><p>No results yet.</p>"
+    waits = {each.subject: each.reason for each in view.status.problems if each.kind == "storm"}
+    gone = {key for key in ended(storms, now) if printable(key) not in waits}
+    over = [storm for storm in storms if storm.key in gone]
+    current = [storm for storm in storms if storm.key not in gone]
+    current.sort(key=lambda storm: -(storm.last.value("wind_kt") or 0))
+
+    def listed(some: Sequence[Storm]) -> str:
+        return table(_HEADINGS, [_row(storm, waits.get(printable(storm.key), ""), now) for storm in some])
+
+    fixes = [fix for storm in storms for fix in storm.fixes]
+    scales = {
+        label: chart.scale(fix.sound(name) or 0 for fix in fixes for name in names)
+        for label, names in _CHARTS.items()
+    }
+    opened = {storm.key for storm in (current or over)[:_OPEN_CHARTS]}
+    has_interval = "wind_low_kt" in view.journal.signature.outputs
+    parts = [
+        "<h2>Current storms</h2>",
+        listed(current) if current else "<p>None has had a result for a day.</p>",
+        '<p class="note">6 h and 24 h are the changes in wind. Age is that of the observation.'
+        f"{' Under each wind is its 80% interval, which is the band in its chart.' * has_interval}</p>",
+        folded("ended", f"Ended storms: {len(over)}", listed(over), not current) * bool(over),
+        f'<h2>Charts</h2><p class="note">Up to {MAX_STORMS} storms from the last {MAX_RESULTS:,} results, on '
+        "one scale. An amber ring marks a flagged result, and a red dot a suspect one.</p>",
+        *(_charts(storm, scales, storm.key in opened) for storm in [*current, *over]),
+    ]
+    return "".join(parts)
+
+
+def _row(storm: Storm, waits_for: str, now: datetime) -> str:
+    last, age = storm.last, (now - storm.last.time).total_seconds()
+    changes = [storm.change(hours) for hours in (6, 24)]
+    cells = [
+        f'<a href="#{_anchor(storm)}-charts">{_name(storm)}</a><small>{last.time:%Y-%m-%d %H:%M}</small>',
+        _wind(last),
+        *(NOTHING if change is None else f"{round(change):+d}" for change in changes),
+        duration(age).replace(" ", "&nbsp;") if age >= 0 else "future",
+    ]
+    remarks = [f'<b class="warn">Waiting.</b> {remark(waits_for, "warn")}'] * bool(waits_for)
+    return row(cells, [*remarks, *flag_remarks(last.result.flags), *map(remark, _particulars(last))])
+
+
+def _wind(fix: Fix) -> str:
+    wind, low, high = map(fix.value, _CHARTS["Wind, kt"])
+    if wind is None:
+        return NOTHING
+    if fix.is_suspect:
+        return f'<s class="bad">{wind:.1f}</s><small class="bad">suspect</small>'
+    interval = "" if low is None or high is None else f"<small>{low:.0f}&nbsp;to&nbsp;{high:.0f}</small>"
+    return f"<b>{wind:.1f}</b>{interval}"
+
+
+def _particulars(fix: Fix) -> list[str]:
+    lat, lon, eye, age = map(fix.value, ("lat", "lon", "eye", "bulletin_age_hours"))
+    rmw, texts = fix.sound("rmw_nmi"), []
+    if lat is not None and lon is not None:
+        lon = (lon + 180) % 360 - 180
+        source = "" if eye is None else ", from the eye" if eye else ", the first guess"
+        texts.append(f"{abs(lat):.1f}°{'NS'[lat < 0]} {abs(lon):.1f}°{'EW'[lon < 0]}{source}.")
+    if rmw is not None:
+        texts.append(f"RMW {rmw:.1f} nmi.")
+    if age is not None:
+        texts.append(f"Bulletin {age:.1f} h old.")
+    return texts
+
+
+def _charts(storm: Storm, scales: Mapping[str, Sequence[float]], is_open: bool) -> str:
+    figures = "".join(
+        chart.draw(storm.fixes, names, label, scales[label]) for label, names in _CHARTS.items()
     )
-    return f'<h2>Storms</h2><p class="note">{note}</p>' + "".join(map(_storm, storms.values()))
-
-
-def _storm(results: Sequence[Result]) -> str:
-    last = results[-1]
-    charts = chart.draw(results, "wind_kt", "Wind, kt") + chart.draw(results, "rmw_nmi", "RMW, nmi")
-    return (
-        f"<section><h3>{escaped(last.key[0])}</h3><p>Wind <b>{last.outputs['wind_kt']:.1f} kt</b>, "
-        f"RMW <b>{last.outputs['rmw_nmi']:.1f} nmi</b> at {time_of(last):%Y-%m-%d %H:%M} "
-        f'<span class="warn">{escaped(", ".join(last.flags))}</span></p>'
-        f'<div class="charts">{charts}</div></section>'
+    counts = Counter(flag for fix in storm.fixes for flag in fix.result.flags)
+    flags = "".join(
+        f"<li>{escaped(in_words(flag))} ({count:,} of {len(storm.fixes):,}).</li>"
+        for flag, count in counts.items()
     )
+    dates = f"{storm.fixes[0].time:%Y-%m-%d} to {storm.last.time:%Y-%m-%d}"
+    content = f'<div class="charts" id="{_anchor(storm)}-charts">{figures}</div><ul class="note">{flags}</ul>'
+    return folded(_anchor(storm), f"<h3>{_name(storm)}</h3> <small>{dates}</small>", content, is_open)
 
 
-def metrics(journal: Journal) -> list[Metric]:
-    wind = GaugeMetricFamily("kanfif_storm_wind_kt", "A storm's latest wind", labels=["storm"])
-    rmw = GaugeMetricFamily("kanfif_storm_rmw_nmi", "A storm's latest RMW", labels=["storm"])
-    seen = GaugeMetricFamily("kanfif_storm_time_seconds", "The Unix time of those", labels=["storm"])
-    latest = {printable(storm): results[-1] for storm, results in recent_storms(journal).items()}
-    for storm, result in latest.items():
-        wind.add_metric([storm], result.outputs["wind_kt"])
-        rmw.add_metric([storm], result.outputs["rmw_nmi"])
-        seen.add_metric([storm], time_of(result).replace(tzinfo=timezone.utc).timestamp())
-    return [wind, rmw, seen]
+def _name(storm: Storm) -> str:
+    name = storm.last.result.context.get("name")
+    return escaped(f"{name} ({storm.key})" if name and name != storm.key else storm.key)
+
+
+def _anchor(storm: Storm) -> str:
+    return "storm-" + hashlib.sha256(storm.key.encode(errors="surrogatepass")).hexdigest()[:12]

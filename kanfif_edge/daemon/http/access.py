@@ -30,13 +30,22 @@ class Gate:
                 raise Refusal(403, "Without a token, Host must be localhost or an IP address. Use one.")
         elif not hmac.compare_digest(_offered_token(headers.get("Authorization", "")), self._token):
             # Browsers cannot send a bearer token, but on this challenge they ask for a password.
-            in_browser = "text/html" in headers.get("Accept", "")
             raise Refusal(
                 401,
                 "The token is missing or wrong. Send `Authorization: Bearer TOKEN`; in a browser, "
-                "give it as the password.",
-                {"WWW-Authenticate": f'{"Basic" if in_browser else "Bearer"} realm="kanfif-edge"'},
+                "reload, and give it as the password with any name. It is KANFIF_EDGE_TOKEN, or `token` "
+                "under [http] in the daemon's configuration.",
+                {"WWW-Authenticate": f'{"Basic" if _takes_html(request) else "Bearer"} realm="kanfif-edge"'},
             )
+
+
+def is_browser(request: web.BaseRequest) -> bool:
+    """Whether a person is opening a page. Some libraries accept HTML too, but not on the protocol's paths."""
+    return _takes_html(request) and not request.path.startswith("/v2")
+
+
+def _takes_html(request: web.BaseRequest) -> bool:
+    return "text/html" in request.headers.get("Accept", "")
 
 
 def _offered_token(authorization: str) -> bytes:

@@ -10,9 +10,9 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 
 from kanfif_edge import __version__
+from kanfif_edge.daemon.http.page import View
 from kanfif_edge.daemon.journal import JournalError
-from kanfif_edge.daemon.service import Service
-from kanfif_edge.daemon.status import COUNTERS, Status
+from kanfif_edge.daemon.status import COUNTERS, KINDS, Status
 from kanfif_edge.families import having, part_of
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -20,7 +20,9 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 # By the names of Status's fields.
 _GAUGES = {
     "ready": "1 while inference is being answered",
-    "taking_input": "0 while the disk or the quota is full",
+    "taking_input": "0 while the disk or the quota is full, or the daemon is paused",
+    "paused": "1 between `pause` and `resume`",
+    "synthetic": "1 if the model was trained on synthetic data, so that its results are no real estimates",
     "on_trial": "1 while a new model is on trial",
     "npu_fallback": "1 while the CPU stands in for a failing NPU",
     "uptime_seconds": "Time since the daemon started",
@@ -37,9 +39,8 @@ _BUCKETS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1, 5, 30)
 
 
 class Metrics:
-    def __init__(self, service: Service) -> None:
+    def __init__(self) -> None:
         self.queued = 0
-        self._service = service
         self._registry = registry = CollectorRegistry()
         self._responses = Counter("kanfif_http_responses", "HTTP responses", ["code"], registry=registry)
         self._successes = self._responses.labels(200)
@@ -56,14 +57,13 @@ class Metrics:
         self._samples.inc(samples)
         self._seconds.observe(seconds)
 
-    def render(self, status: Status, waiting: int) -> bytes:
+    def render(self, view: View, waiting: int) -> bytes:
         """Reads the journal, so it blocks. `waiting` counts the requests in line for memory."""
-        families = [*self._registry.collect(), *self._health(status)]
+        families = [*self._registry.collect(), *self._health(view.status)]
         families.append(GaugeMetricFamily("kanfif_http_waiting", "Requests that wait for memory", waiting))
-        journal = self._service.journal
-        if journal.signature.task in having("metrics"):
+        if view.task.name in having("metrics"):
             with suppress(JournalError):  # the health figures matter most when the disk is failing
-                families += part_of(journal.signature.task, "metrics")(journal)
+                families += part_of(view.task.name, "metrics")(view)
         scrape: Any = SimpleNamespace(collect=lambda: families)
         return generate_latest(scrape)
 
@@ -71,6 +71,10 @@ class Metrics:
         identity = {"version": __version__, "model_hash": status.model_hash, "device": status.device}
         yield InfoMetricFamily("kanfif", "The release, the model and the device in use", identity)
         yield GaugeMetricFamily("kanfif_problems", "Problems on the status page", len(status.problems))
+        kinds = GaugeMetricFamily("kanfif_problems_of_kind", "Those problems by kind", labels=["kind"])
+        for kind in KINDS:
+            kinds.add_metric([kind], sum(problem.kind == kind for problem in status.problems))
+        yield kinds
         yield GaugeMetricFamily("kanfif_http_queue", "Inference requests under way", self.queued)
         for name, meaning in _GAUGES.items():
             if getattr(status, name) is not None:

@@ -1,96 +1,149 @@
-"""The status page: one document, with no scripts and nothing fetched."""
+"""The status page: what is wrong, the latest results, and how the daemon is set up."""
 
 from __future__ import annotations
 
-import html
-from datetime import timedelta
-from pathlib import Path
-from typing import Any, Iterable, Mapping
+from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 
 from kanfif_edge import __version__
 from kanfif_edge.daemon.config import MB
+from kanfif_edge.daemon.http.markup import (
+    document,
+    duration,
+    escaped,
+    facts,
+    flag_remarks,
+    folded,
+    row,
+    table,
+)
 from kanfif_edge.daemon.journal import Journal, JournalError
-from kanfif_edge.daemon.status import COUNTERS, Status
+from kanfif_edge.daemon.status import COUNTERS, Event, Problem, Status
 from kanfif_edge.families import part_of
-from kanfif_edge.report.text import printable
+from kanfif_edge.tasks.base import Task
 
-HEADERS = {
-    "Content-Type": "text/html; charset=utf-8",
-    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
-    "Cache-Control": "no-store",
-}
-_STYLE = Path(__file__).with_name("page.css").read_text()
-_TABLE_ROWS = 50
+TABLE_ROWS = 50
+_OPEN_NOTICES = 6
+_TONES = {"error": "bad", "warning": "warn"}
 
 
-def render(status: Status, journal: Journal) -> bytes:
-    """Reads the journal, so it blocks."""
+class View(NamedTuple):
+    """What a family's section and metrics are drawn from. Reading the journal blocks."""
+
+    status: Status
+    task: Task
+    journal: Journal
+
+
+class Section(NamedTuple):
+    html: str
+    expects: str  # text: what belongs in the inbox
+
+
+def render(view: View, infer_url: str) -> bytes:
+    status = view.status
     try:
-        results = part_of(journal.signature.task, "page")(journal)
+        section = part_of(view.task.name, "page")(view)
     except JournalError as error:
-        results = f'<p class="bad">{escaped(error)}</p>'
+        section = Section(f'<p class="notice bad">{escaped(error)}</p>', "")
     totals = {meaning: f"{status.counters.get(name, 0):,}" for name, meaning in COUNTERS.items()}
-    return (
-        '<!doctype html><html lang="en"><head><meta charset="utf-8"><title>kanfif-edge status</title>'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        '<meta http-equiv="refresh" content="30"><link rel="icon" href="data:,">'
-        f"<style>{_STYLE}</style></head><body>{_health(status)}{results}"
-        f'<h2>Since the start</h2>{_facts(totals)}<p class="note">kanfif-edge {__version__}</p></body></html>'
-    ).encode()
+    parts = [
+        _verdict(status),
+        '<p id="away" role="alert"></p>',
+        _notices(status.problems),
+        section.html,
+        _set_up(view, section.expects, infer_url),
+        f"<h2>Health</h2>{facts(_health(status))}",
+        _events(status.events),
+        folded("totals", "Totals since the start", facts(totals)),
+        f'<p class="note">kanfif-edge {__version__}. Times are UTC.</p>',
+    ]
+    return document("kanfif-edge status", "".join(parts), refreshes=True)
 
 
-def escaped(value: object) -> str:
-    return html.escape(printable(value))
-
-
-def _facts(facts: Mapping[str, str]) -> str:
-    items = (f"<div><dt>{escaped(name)}</dt><dd>{escaped(value)}</dd></div>" for name, value in facts.items())
-    return f"<dl>{''.join(items)}</dl>"
-
-
-def _health(status: Status) -> str:
+def _verdict(status: Status) -> str:
     tone, verdict = ("warn", "degraded") if status.problems else ("good", "healthy")
+    if status.paused:
+        tone, verdict = "warn", "paused"
     if not status.ready:
         tone, verdict = "bad", "not ready"
-    facts = {
+    return f'<h1>kanfif-edge is <span class="{tone}">{verdict}</span></h1>'
+
+
+def _notices(problems: Sequence[Problem]) -> str:
+    notices = [
+        f'<p class="notice {_TONES[each.severity]}"><b>{escaped(each.subject)}</b> {escaped(each.reason)} '
+        f"<em>{escaped(each.remedy)}</em> <small>{each.since and 'Since'} {_time(each.since)}</small></p>"
+        for each in problems
+    ]
+    first, rest = "".join(notices[:_OPEN_NOTICES]), notices[_OPEN_NOTICES:]
+    return first + folded("problems", f"{len(rest)} more", "".join(rest)) * bool(rest)
+
+
+def _set_up(view: View, expects: str, infer_url: str) -> str:
+    status = view.status
+    texts = {
+        "Model": status.model_name + ", on trial" * status.on_trial,
+        "Task": view.task.name + ", trained on synthetic data" * status.synthetic,
+        "Model's hash": status.model_hash[:12],
+        "Converted": _time(status.model_created or ""),
         "Device": status.device + ", in place of the NPU" * status.npu_fallback,
-        "Model": status.model_hash[:12] + ", on trial" * status.on_trial,
-        "Running for": str(timedelta(seconds=round(status.uptime_seconds))),
-        "Last good check": f"{status.seconds_since_check:,.0f} s ago",
+        "Updates": "signed only" if status.signed_only else "need no signature",
+    }
+    ways_in = {"Inbox": status.inbox, "What to put there": expects, "Inference URL": infer_url}
+    known, ways_in = ({name: text for name, text in each.items() if text} for each in (texts, ways_in))
+    return f'<h2>Set-up</h2>{facts(known)}<div class="long">{facts(ways_in)}</div>'
+
+
+def _health(status: Status) -> dict[str, str]:
+    texts = {
+        "Running for": duration(status.uptime_seconds),
+        "Last good check": f"{duration(status.seconds_since_check)} ago",
         "Files in the inbox": f"{status.inbox_backlog:,}" + ", not being taken" * (not status.taking_input),
         "Observations waiting for history": f"{status.waiting_observations:,}",
         "Unacknowledged results": f"{status.unacknowledged_results:,}",
         "Storage": f"{status.used_bytes / MB:,.1f} of {status.quota_bytes / MB:,g} MB",
     }
     if status.temperature_celsius is not None:
-        facts["Chip temperature"] = f"{status.temperature_celsius:.0f} °C"
+        texts["Chip temperature"] = f"{status.temperature_celsius:.0f} °C"
     if status.power_watts is not None:
-        facts["Chip power"] = f"{status.power_watts:.1f} W"
-    problems = "".join(f'<p class="{tone}">{escaped(str(problem))}</p>' for problem in status.problems)
-    return f'<h1>kanfif-edge is <span class="{tone}">{verdict}</span></h1>{problems}{_facts(facts)}'
+        texts["Chip power"] = f"{status.power_watts:.1f} W"
+    return texts
 
 
-def latest_results(journal: Journal, alarm: str | None = None) -> str:
-    """The section for a family that has none of its own. A row stands out if its output `alarm` is set."""
-    signature, results = journal.signature, journal.latest(_TABLE_ROWS)
-    if not results:
-        return "<h2>Latest results</h2><p>No results yet. Put files in the inbox.</p>"
-    rows = [f"<tr>{_cells('th', [*signature.key_columns, *signature.outputs, 'flags'])}</tr>"]
-    for result in results:
-        values = [_numbers(result.outputs[name]) for name in signature.outputs]
-        tone = "bad" if alarm and result.outputs[alarm] else ""
-        rows.append(
-            f'<tr class="{tone}">{_cells("td", [*result.key, *values, ", ".join(result.flags)])}</tr>'
+def _events(events: Sequence[Event]) -> str:
+    lines = (
+        f'<p><small>{_time(each.time)}</small> <span class="{_TONES.get(each.severity, "note")}">'
+        f"{escaped(each.severity)}</span> {escaped(each.text)}</p>"
+        for each in reversed(events)
+    )
+    return folded("events", "Latest events", "".join(lines)) * bool(events)
+
+
+def _time(iso: str) -> str:
+    return escaped(iso[:16].replace("T", " "))
+
+
+def latest_results(view: View, alarm: str = "") -> Section:
+    """The section for a family that has none of its own."""
+    signature, results = view.journal.signature, view.journal.latest(TABLE_ROWS)
+    rows = [
+        row(
+            [escaped(", ".join(result.key)), *(_numbers(result.outputs[name]) for name in signature.outputs)],
+            flag_remarks(result.flags),
         )
-    return f'<h2>Latest results</h2><div class="scrolls"><table>{"".join(rows)}</table></div>'
-
-
-def _cells(tag: str, values: Iterable[str]) -> str:
-    return "".join(f"<{tag}>{escaped(value)}</{tag}>" for value in values)
+        for result in results
+    ]
+    headings = [escaped(name) for name in (", ".join(signature.key_columns), *signature.outputs)]
+    shapes = ", ".join(f"{name} {shape}" for name, shape in signature.inputs.items())
+    return Section(
+        f"<h2>Latest results</h2>{table(headings, rows) if rows else '<p>No results yet.</p>'}",
+        f"Arrays (.npy, .npz), tables or pictures, as `predict` takes them. A sample is {shapes}.",
+    )
 
 
 def _numbers(output: Any) -> str:
     values = np.ravel(output)
-    return ", ".join(f"{value:.4g}" for value in values[:6]) + ", …" * (len(values) > 6)
+    form = "d" if values.dtype.kind == "i" else ".4g"
+    return ", ".join(f"{value:{form}}" for value in values[:6]) + ", …" * (len(values) > 6)

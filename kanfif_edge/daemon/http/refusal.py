@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import json
+from http import HTTPStatus
 from typing import Mapping
 
 from aiohttp import web
+
+from kanfif_edge.daemon.http.markup import HEADERS, document, escaped
 
 
 class Refusal(Exception):
@@ -17,6 +20,11 @@ class Refusal(Exception):
 
     def response(self) -> web.Response:
         return json_response({"error": str(self)}, self.status, self.headers)
+
+    def page(self) -> web.Response:
+        title = f"kanfif-edge: {self.status} {HTTPStatus(self.status).phrase}"
+        body = document(title, f"<h1>{title}</h1><p>{escaped(self)}</p>")
+        return web.Response(body=body, status=self.status, headers={**HEADERS, **(self.headers or {})})
 
 
 def busy(message: str) -> Refusal:

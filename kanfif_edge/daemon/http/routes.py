@@ -11,7 +11,7 @@ from aiohttp import web
 
 from kanfif_edge import __version__
 from kanfif_edge.daemon.config import MB
-from kanfif_edge.daemon.http import page
+from kanfif_edge.daemon.http import markup, page
 from kanfif_edge.daemon.http.body import Body
 from kanfif_edge.daemon.http.budget import Budget
 from kanfif_edge.daemon.http.metrics import CONTENT_TYPE, Metrics
@@ -118,13 +118,14 @@ class Routes:
         return json_response({"name": self._name, "ready": True})
 
     async def _page(self, request: web.BaseRequest) -> web.Response:
-        html = await asyncio.get_running_loop().run_in_executor(
-            self._journal_reader, page.render, self._service.status(), self._service.journal
-        )
-        return web.Response(body=html, headers=page.HEADERS)
+        host = request.headers.get("Host", "HOST:PORT")
+        html = await self._from_journal(page.render, f"http://{host}/v2/models/{self._name}/infer")
+        return web.Response(body=html, headers=markup.HEADERS)
 
     async def _prometheus(self, request: web.BaseRequest) -> web.Response:
-        text = await asyncio.get_running_loop().run_in_executor(
-            self._journal_reader, self._metrics.render, self._service.status(), self._budget.waiting
-        )
+        text = await self._from_journal(self._metrics.render, self._budget.waiting)
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE})
+
+    def _from_journal(self, render: Callable[..., bytes], *arguments: object) -> Awaitable[bytes]:
+        view = page.View(self._service.status(), self._service.task, self._service.journal)
+        return asyncio.get_running_loop().run_in_executor(self._journal_reader, render, view, *arguments)

@@ -10,7 +10,7 @@ from typing import Any, AsyncIterator
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from kanfif_edge.daemon.http.access import Gate
+from kanfif_edge.daemon.http.access import Gate, is_browser
 from kanfif_edge.daemon.http.connection import Connection
 from kanfif_edge.daemon.http.metrics import Metrics
 from kanfif_edge.daemon.http.refusal import Refusal, busy
@@ -43,7 +43,7 @@ class _Server:
     def __init__(self, service: Service) -> None:
         self._config = service.config.http
         self._gate = Gate(self._config.token)
-        self._metrics = Metrics(service)
+        self._metrics = Metrics()
         self._routes = Routes(service, self._metrics)
         self._aiohttp = web.Server(self._handle)
         self._connections: set[Connection] = set()
@@ -73,7 +73,7 @@ class _Server:
             self._gate.check(request)
             response = await self._routes.answer(request)
         except Refusal as refusal:
-            response = refusal.response()
+            response = refusal.page() if is_browser(request) else refusal.response()
         except InputError as error:
             response = Refusal(400, str(error)).response()
         except KanfifError as error:

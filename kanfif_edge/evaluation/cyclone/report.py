@@ -74,8 +74,8 @@ def evaluate_cyclones(contenders: Sequence[Contender], data: Path, train: Path |
         f"The {BASELINE} sees no image. It is {baseline.method}.",
         _interval_note(storms),
         *(
-            f"{label}: samples with flagged inputs: "
-            + "; ".join(f"{count} {flag} ({in_words(flag)})" for flag, count in each.flagged.items())
+            f"{label}: samples with flagged inputs. "
+            + ". ".join(f"{in_words(flag)}: {count} {flag}" for flag, count in each.flagged.items())
             + "."
             for label, each in answers.items()
             if each.flagged

@@ -32,6 +32,12 @@ def test_every_path_needs_the_token(stage):
 def test_a_browser_is_asked_for_a_password(stage):
     response = stage(token=TOKEN).ask("/", headers={"Accept": "text/html,*/*"})
     assert response.headers["WWW-Authenticate"].startswith("Basic ")
+    assert response.status == 401 and response.headers["Content-Type"].startswith("text/html")
+    assert b"<h1>kanfif-edge: 401" in response.content and b"as the password" in response.content
+
+
+def test_a_program_that_accepts_html_still_gets_the_protocols_errors(stage):
+    assert "error" in stage().ask("/v2/models/x", headers={"Accept": "text/html,*/*"}).content
 
 
 def test_a_malformed_header_is_neither_logged_nor_echoed(stage, caplog):

@@ -17,6 +17,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import numpy as np
 
 from kanfif_edge.daemon.journal import Journal
+from kanfif_edge.tasks.cyclone.observation import parse_name
 from tests.support import ROOT, run_cli
 
 _DIRECT = build_opener(ProxyHandler({}))
@@ -55,6 +56,14 @@ def assert_same(results, expected, tolerance=1e-3):
         assert errors[result.key] <= min(errors.values()) + 1e-3, result
 
 
+def as_archive(path, target, **changes):
+    """An observation in the authors' naming, saved as an .npz."""
+    seen = parse_name(path.name)
+    arrays = {"storm": seen.storm, "time": seen.time.isoformat(), "track": seen.track, "image": np.load(path)}
+    np.savez(target, **{**arrays, **changes})
+    return target
+
+
 class Daemon:
     """`kanfif-edge serve` on a free port. `config` has keys such as "http.max_batch"."""
 
@@ -78,7 +87,7 @@ class Daemon:
 
     @property
     def log(self):
-        return self._log.read_text()
+        return self._log.read_text(encoding="utf-8")
 
     def wait_for(self, condition):
         """Polls while the daemon lives."""
@@ -101,9 +110,10 @@ class Daemon:
         self.url = f"http://{self.address}"
         return self
 
-    def results(self):
+    def results(self, *storms):
+        """All, or those of these storms."""
         with Journal(self.state) as journal:
-            return list(journal.results_by_key())
+            return [result for result in journal.results_by_key() if not storms or result.key[0] in storms]
 
     def wait_for_results(self, count):
         self.wait_for(lambda: len(self.results()) >= count)
@@ -147,6 +157,12 @@ class Daemon:
         """Each quarantined file's reason, by its name."""
         files = [path for path in (self.state / "quarantine").glob("[!.]*") if path.suffix != ".txt"]
         return {path.name: Path(f"{path}.reason.txt").read_text() for path in files}
+
+    def problems(self, kind):
+        """The sentences of the standing problems of one kind, by their subjects."""
+        from kanfif_edge.daemon.report import read_report
+
+        return {each.subject: str(each) for each in read_report(self.state).problems if each.kind == kind}
 
     def children(self):
         threads = Path(f"/proc/{self.process.pid}/task").iterdir()

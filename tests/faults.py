@@ -1,5 +1,6 @@
 """Faults for real daemons. The tests run each briefly, and bench/faults.py at length."""
 
+import errno
 import os
 import random
 import shutil
@@ -11,18 +12,18 @@ from pathlib import Path
 import numpy as np
 
 from kanfif_edge.bundle.folder import Bundle, publish
-from kanfif_edge.tasks.cyclone.ranges import Range
+from kanfif_edge.tasks.cyclone.ranges import Range, read_ranges
 from kanfif_edge.tasks.cyclone.task import CycloneTask
 from tests.daemons import Daemon, assert_same, predicted, wait_for
 from tests.support import write_storm
 
 
-def shifted_bundle(source, path, shift_kt, honest=True):
+def shifted_bundle(source, path, shift_kt, honest=True, **changes):
     """`source` with every wind `shift_kt` higher. Unless `honest`, its known answers say otherwise."""
     bundle = Bundle(source)
     ranges, reference = bundle.task.ranges, bundle.reference()
     wind = Range(min=ranges.wind.min + shift_kt, max=ranges.wind.max + shift_kt)
-    task = CycloneTask(ranges.model_copy(update={"wind": wind}))
+    task = CycloneTask(read_ranges({**ranges.model_dump(), "wind": wind, **changes}))
     reference.outputs["wind_kt"] += np.float32(shift_kt * honest)
     names = set(bundle.manifest.files) - {"reference.npz"}
     contents = {name: (bundle.path / name).read_bytes() for name in names}
@@ -50,6 +51,17 @@ def die_at_step(step, folder):
                 os.kill(os.getpid(), signal.SIGKILL)
 
     sys.addaudithook(count)
+
+
+def refuse_moves(switch):
+    """While the file `switch` exists, this process may take nothing out of an inbox."""
+
+    def refuse(event, arguments):
+        is_move = event in ("os.rename", "os.remove") and Path(arguments[0]).parent.name == "inbox"
+        if is_move and Path(switch).exists():
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+
+    sys.addaudithook(refuse)
 
 
 def launcher_with(code):
@@ -119,7 +131,8 @@ def kill_repeatedly(bundle, folder, kills, seed=0):
     finally:
         daemon.kill()
     assert_same(results, predicted(bundle, source))
-    # A result that was written twice would have taken a second sequence number.
-    assert sorted(result.sequence for result in results) == list(range(1, 10 * kills + 1))
+    # A result that was written twice would have taken a second number. One that was bridged at first may.
+    revised = sum("revised" in result.flags for result in results)
+    assert max(result.sequence for result in results) <= 10 * kills + 3 * revised
     assert not daemon.quarantined()
     return len(results), interrupted

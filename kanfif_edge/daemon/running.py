@@ -46,7 +46,7 @@ class Daemon(Service):
         self._quota = quota = Quota(state, self.config.storage, keeper.store, recorder, health)
         self._checks = Checks(keeper, recorder, health, stop, watchdog)
         intake = part_of(self.task.name, "intake")(recorder, self.config.inbox)
-        self._ingest = Ingest(intake, keeper, recorder, quota, health, stop)
+        self._ingest = Ingest(intake, keeper, recorder, quota, health)
         self._inbox = Inbox(
             Arrivals(inbox), self._ingest, quota, health, stop, self._checks.clear_results_soon
         )
@@ -104,7 +104,7 @@ class Daemon(Service):
             uptime_seconds=now - self._started_at,
             seconds_since_check=now - self._checks.checked_at,
             inbox_backlog=self._inbox.backlog,
-            waiting_observations=self._ingest.waiting_count,
+            waiting_observations=self._inbox.waiting.count,
             unacknowledged_results=self._checks.unacknowledged,
             used_bytes=self._quota.used,
             quota_bytes=self._quota.limit,

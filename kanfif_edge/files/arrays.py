@@ -19,6 +19,7 @@ from kanfif_edge.errors import InputError
 from kanfif_edge.files.packed import read_member
 
 LONGEST_HEADER = 4096
+_LONGEST_INDEX = 1 << 20  # over 10,000 arrays
 # NumPy parses headers with `ast`, which is not thread-safe in some releases of Python 3.11.
 _PARSING = threading.Lock()
 _MALFORMED = "it holds pickled objects, or its header is malformed"
@@ -35,7 +36,7 @@ def read_npy(path: Path, max_bytes: int) -> np.ndarray:
 
 def read_npz(path: Path, max_bytes: int, names: Sequence[str] | None = None) -> dict[str, np.ndarray]:
     """The arrays called `names`, or all of them. `max_bytes` limits the archive's decompressed size."""
-    with _explained(path), _archive(path, max_bytes) as archive:
+    with _explained(path), _archive(path) as archive:
         _check_size(sum(member.file_size for member in archive.infolist()), max_bytes, path)
         held = [member[: -len(".npy")] for member in archive.namelist() if member.endswith(".npy")]
         missing = [name for name in names or () if name not in held]
@@ -47,9 +48,28 @@ def read_npz(path: Path, max_bytes: int, names: Sequence[str] | None = None) -> 
         }
 
 
-def _archive(path: Path, max_bytes: int) -> zipfile.ZipFile:
-    _check_size(path.stat().st_size, max_bytes + LONGEST_HEADER, path)  # opening it reads its whole index
-    return zipfile.ZipFile(path)
+def unpacked_size(path: Path) -> int:
+    """The bytes that an .npz states for its arrays."""
+    with _explained(path), _archive(path) as archive:
+        return sum(member.file_size for member in archive.infolist())
+
+
+class _IndexLimit(io.BufferedReader):
+    """Opening an archive reads its index in one piece, and makes ten times that size in objects of it."""
+
+    is_open = False
+
+    def read(self, size: int | None = -1) -> bytes:
+        if not self.is_open and size is not None and size > _LONGEST_INDEX:
+            raise ValueError(f"its index has {size:,} bytes, over the limit of {_LONGEST_INDEX:,}")
+        return super().read(size)
+
+
+@contextmanager
+def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
+    with _IndexLimit(io.FileIO(str(path))) as stream, zipfile.ZipFile(stream) as archive:
+        stream.is_open = True
+        yield archive
 
 
 class Layout(NamedTuple):

@@ -1,13 +1,14 @@
 import os
 import random
 import shutil
+import zipfile
 from datetime import datetime
 
 import numpy as np
 import pytest
 
-from kanfif_edge.tasks.cyclone.observation import parse_name
-from tests.daemons import assert_same, predicted
+from tests.daemons import as_archive, assert_same, predicted
+from tests.faults import launcher_with
 from tests.support import write_storm
 
 
@@ -15,17 +16,6 @@ from tests.support import write_storm
 def daemon(start_module_daemon):
     """Patient enough that no test's file is given up on, however slow the machine."""
     return start_module_daemon(config={"inbox.patience_seconds": 1000, "inbox.max_file_mb": 5})
-
-
-def results_of(daemon, *storms):
-    return [result for result in daemon.results() if result.key[0] in storms]
-
-
-def as_archive(path, target, **changes):
-    seen = parse_name(path.name)
-    arrays = {"storm": seen.storm, "time": seen.time.isoformat(), "track": seen.track, "image": np.load(path)}
-    np.savez(target, **{**arrays, **changes})
-    return target
 
 
 def pass_a_round(daemon, folder):
@@ -48,29 +38,9 @@ def test_late_repeated_and_interleaved_files_give_the_numbers_of_predict(daemon,
     for path in arrivals:
         daemon.deliver([path])
         daemon.wait_for_empty_inbox()
-    daemon.wait_for(lambda: len(results_of(daemon, "ANA", "BILL_2")) == 10)
-    assert_same(results_of(daemon, "ANA", "BILL_2"), predicted(cyclone_bundle, tmp_path))
+    daemon.wait_for(lambda: len(daemon.results("ANA", "BILL_2")) == 10)
+    assert_same(daemon.results("ANA", "BILL_2"), predicted(cyclone_bundle, tmp_path))
     assert not daemon.quarantined()
-
-
-def test_a_repeat_changes_nothing_and_another_version_is_quarantined(daemon, tmp_path):
-    files = write_storm(tmp_path, "CLEO", 3)
-    daemon.deliver(files)
-    daemon.wait_for_empty_inbox()
-    (first,) = results_of(daemon, "CLEO")
-    daemon.deliver(
-        [
-            as_archive(files[2], tmp_path / "same.npz"),
-            as_archive(files[2], tmp_path / "other-image.npz", image=np.load(files[0])),
-            as_archive(files[1], tmp_path / "other-track.npz", track=[11, 130, 3, 1, 950]),
-        ]
-    )
-    daemon.wait_for_empty_inbox()
-    assert results_of(daemon, "CLEO") == [first]
-    reasons = daemon.quarantined()
-    assert "same.npz" not in reasons
-    assert files[2].name in reasons["other-image.npz"]
-    assert files[1].name in reasons["other-track.npz"]
 
 
 @pytest.mark.parametrize(("suffix", "cut"), [(".npy", 0), (".npy", 40), (".npy", 400_000), (".npz", 400_000)])
@@ -82,11 +52,11 @@ def test_a_file_that_is_cut_short_is_waited_for(daemon, tmp_path, suffix, cut):
     (daemon.inbox / last.name).write_bytes(content[:cut])
     daemon.deliver(history)
     pass_a_round(daemon, tmp_path)
-    assert not results_of(daemon, name)
+    assert not daemon.results(name)
     with (daemon.inbox / last.name).open("ab") as stream:
         stream.write(content[cut:])
     daemon.wait_for_empty_inbox()
-    assert results_of(daemon, name)
+    assert daemon.results(name)
 
 
 def test_a_file_of_full_size_is_left_while_its_writer_has_it_open(daemon, tmp_path):
@@ -97,22 +67,30 @@ def test_a_file_of_full_size_is_left_while_its_writer_has_it_open(daemon, tmp_pa
         stream.write(content[:1024])
         stream.truncate(len(content))
         pass_a_round(daemon, tmp_path)
-        assert not results_of(daemon, "OPEN")
+        assert not daemon.results("OPEN")
         stream.write(content[1024:])
     daemon.wait_for_empty_inbox()
-    assert results_of(daemon, "OPEN")
+    assert daemon.results("OPEN")
 
 
 def test_bad_files_are_quarantined_whole_with_their_reasons(daemon, tmp_path):
     files = write_storm(tmp_path, "BAD", 5)
-    np.save(files[0], np.zeros((4, 4)))
+    np.save(files[0], np.ones((4, 4)))
     np.save(files[1], np.full((8, 156, 156), np.nan, np.float32))
     np.save(files[2], np.array([print], object), allow_pickle=True)
     files[3].write_bytes(b"not NumPy at all")
-    np.save(files[4], np.zeros(6_000_000, np.uint8))
+    np.save(files[4], np.ones(6_000_000, np.uint8))
     np.savez_compressed(tmp_path / "bomb.npz", image=np.zeros(50_000_000, np.uint8))
     (good,) = write_storm(tmp_path, "GOOD", 1)
+    with zipfile.ZipFile(tmp_path / "bzip2.npz", "w", zipfile.ZIP_BZIP2) as archive:
+        for name in ("storm", "time", "track", "image"):
+            archive.writestr(f"{name}.npy", bytes(1000))
+    with zipfile.ZipFile(tmp_path / "index.npz", "w") as archive:
+        for number in range(20):
+            archive.writestr(f"{number:060000}.npy", b"")
     expected = {
+        tmp_path / "bzip2.npz": "bzip2",
+        tmp_path / "index.npz": "its index has",
         **dict(
             zip(files, ["shape (4, 4)", "NaN", "not a plain NumPy", "not a plain NumPy", "limit of 5 MB"])
         ),
@@ -131,7 +109,7 @@ def test_bad_files_are_quarantined_whole_with_their_reasons(daemon, tmp_path):
 
 
 def test_quarantine_keeps_every_file_of_one_name_however_long(daemon):
-    name = "n" * 251 + ".npy"
+    name = "\u98a8" * 83 + ".npy"
     before = set(daemon.quarantined())
     for content in (b"the first", b"the second"):
         (daemon.inbox / name).write_bytes(content)
@@ -142,13 +120,15 @@ def test_quarantine_keeps_every_file_of_one_name_however_long(daemon):
 
 def test_a_bad_image_is_still_history_and_a_good_copy_may_follow(daemon, cyclone_bundle, tmp_path):
     files = write_storm(tmp_path, "DORA", 5)
-    np.save(daemon.inbox / files[2].name, np.zeros(3))
+    np.save(daemon.inbox / files[2].name, np.ones(3))
     daemon.deliver(files[:2] + files[3:])
-    daemon.wait_for(lambda: len(results_of(daemon, "DORA")) == 2)
+    daemon.wait_for(lambda: len(daemon.results("DORA")) == 2)
     daemon.wait_for_empty_inbox()
+    assert all("history_quarantined" in result.flags for result in daemon.results("DORA"))
     daemon.deliver([files[2]])
     daemon.wait_for_empty_inbox()
-    assert_same(results_of(daemon, "DORA"), predicted(cyclone_bundle, tmp_path))
+    assert not any("history_quarantined" in result.flags for result in daemon.results("DORA"))
+    assert_same(daemon.results("DORA"), predicted(cyclone_bundle, tmp_path))
 
 
 def test_links_are_taken_and_what_is_not_input_is_left(daemon, tmp_path):
@@ -158,12 +138,54 @@ def test_links_are_taken_and_what_is_not_input_is_left(daemon, tmp_path):
     for path in files:
         (daemon.inbox / path.name).symlink_to(path)
     daemon.wait_for(lambda: set(daemon.inbox.iterdir()) == set(others))
-    assert results_of(daemon, "LINK")
+    assert daemon.results("LINK")
     assert (daemon.state / "waiting" / files[0].name).read_bytes() == files[0].read_bytes()
     assert not (daemon.state / "waiting" / files[0].name).is_symlink()
+    assert not (daemon.state / "waiting" / files[0].name).stat().st_mode & 0o077
+    daemon.wait_for(lambda: daemon.problems("ignored").keys() == {"pipe.npy", "folder"})
+    assert "directly in the inbox" in daemon.problems("ignored")["folder"]
     others.pop().rmdir()
     for path in others:
         path.unlink()
+    daemon.wait_for(lambda: not daemon.problems("ignored"))
+
+
+def test_a_bad_link_is_quarantined_as_a_link_and_is_a_problem_until_it_is_removed(daemon, tmp_path):
+    private, kept = tmp_path / "private", daemon.state / "quarantine" / "link.npy"
+    private.write_text("for its owner alone")
+    private.chmod(0o600)
+    (daemon.inbox / "link.npy").symlink_to(os.path.relpath(private, daemon.inbox))
+    daemon.wait_for(lambda: "Rename the file." in daemon.problems("quarantine").get("link.npy", ""))
+    assert (kept.is_symlink(), kept.resolve()) == (True, private)
+    kept.unlink()
+    daemon.wait_for(lambda: "link.npy" not in daemon.problems("quarantine"))
+    assert private.exists()
+
+
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_a_file_that_its_writer_set_aside_and_closed_is_left_to_be_filled(daemon, tmp_path, share):
+    *history, last = write_storm(tmp_path, f"BLANK{share}", 3)
+    content = last.read_bytes()
+    daemon.deliver(history)
+    (daemon.inbox / last.name).write_bytes(content[: 128 + int(share * 778_752)].ljust(len(content), b"\0"))
+    pass_a_round(daemon, tmp_path)
+    with (daemon.inbox / last.name).open("r+b") as stream:
+        stream.write(content)
+    daemon.wait_for_empty_inbox()
+    assert [result.flags for result in daemon.results(f"BLANK{share}")] == [("synthetic_model",)]
+
+
+def test_what_holds_no_picture_is_refused_and_a_damaged_one_is_flagged(daemon, tmp_path):
+    *_, striped, flat, noise = files = write_storm(tmp_path, "SPOILT", 5)
+    image = np.load(striped)
+    image[:, 70:74] = 0
+    np.save(striped, image)
+    np.save(flat, np.full_like(image, 0.5))
+    np.save(noise, np.random.default_rng(0).random(image.shape, np.float32))
+    daemon.deliver(files)
+    daemon.wait_for_empty_inbox()
+    assert ["image_gaps" in result.flags for result in daemon.results("SPOILT")] == [True]
+    assert all("no picture" in daemon.quarantined()[path.name] for path in (flat, noise))
 
 
 def test_history_and_waiting_images_outlast_a_restart(start_daemon, storm, storm_results, tmp_path):
@@ -176,15 +198,19 @@ def test_history_and_waiting_images_outlast_a_restart(start_daemon, storm, storm
     assert list(first.quarantined()) == ["stalled.npy"]
     first.kill()
     first.deliver(storm[1::2])
-    assert_same(start_daemon(state=first.state, **options).wait_for_results(10), storm_results)
+    second = start_daemon(state=first.state, **options)
+    second.wait_for_results(10)
+    second.wait_for(lambda: not any(tmp_path.iterdir()))
+    assert_same(second.results(), storm_results)
+    assert "cut short" in second.problems("quarantine")["stalled.npy"]
 
 
 def test_the_images_that_open_storms_neither_count_as_waiting_nor_pile_up(
     start_daemon, cyclone_bundle, tmp_path
 ):
     daemon = start_daemon(config={"inbox.history_days": 1e-9})
-    early, *old = write_storm(tmp_path, "OLD", 8)
-    missing = old.pop(4)
+    early, *old = write_storm(tmp_path, "OLD", 9)
+    missing = [old.pop(4), old.pop(4)]
     daemon.deliver(old)
     daemon.wait_for_empty_inbox()
     for number in range(9):
@@ -193,7 +219,47 @@ def test_the_images_that_open_storms_neither_count_as_waiting_nor_pile_up(
     waiting = daemon.state / "waiting"
     daemon.wait_for(lambda: len(list(waiting.iterdir())) == 16 + 2)
     assert {path.name for path in waiting.glob("*OLD*")} == {path.name for path in old[-2:]}
-    assert (daemon.metric("waiting_observations"), daemon.metric("problems")) == (2, 0)
+    assert (daemon.metric("waiting_observations"), list(daemon.problems("storm"))) == (2, ["OLD"])
     assert not daemon.quarantined()
-    daemon.deliver([early, missing, old[1]])  # old[0] counts as history, though its image is gone
-    assert_same(daemon.wait_for_results(6 + 9), predicted(cyclone_bundle, tmp_path))
+    daemon.deliver([early, *missing, old[1]])  # old[0] counts as history, though its image is gone
+    assert_same(daemon.wait_for_results(7 + 9), predicted(cyclone_bundle, tmp_path))
+
+
+def test_junk_odd_names_and_faults_of_the_folders_stop_no_good_file(
+    start_daemon, storm_results, storm, tmp_path
+):
+    inbox = tmp_path / "parent" / "inbox"
+    inbox.mkdir(parents=True)
+    for number in range(300):
+        (inbox / f"1_1_1_1_990_50_20_90_1_JUNK{number}_2001010100.npy").write_text("not an array")
+    for path in storm[:3]:
+        shutil.copyfile(path, inbox / path.name.replace("ALPHA", "\u6d77\u68e0"))
+    # Permissions do not bind root, so the fault is raised where the system would raise it.
+    faulty = launcher_with(
+        f"from tests.faults import refuse_moves; refuse_moves({str(tmp_path / 'fault')!r})"
+    )
+    ascii_locale = {"LC_ALL": "POSIX", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    config = {"inbox.patience_seconds": 0.001}
+    daemon = start_daemon(arguments=["--inbox", inbox], env=ascii_locale, launcher=faulty, config=config)
+    daemon.inbox = inbox
+    (inbox / ("\u98a8" * 80 + ".npy")).write_text("not an array")
+    daemon.wait_for_empty_inbox()
+    assert [result.key[0] for result in daemon.results()] == ["\u6d77\u68e0"]
+    assert len(daemon.quarantined()) == 301
+    good, *_ = (daemon.state / "recent").iterdir()
+    first_junk = min(path.lstat().st_ctime_ns for path in (daemon.state / "quarantine").glob("*JUNK*"))
+    assert good.stat().st_ctime_ns <= first_junk
+
+    (tmp_path / "fault").touch()
+    daemon.deliver(storm[:6])
+    daemon.wait_for(lambda: len(daemon.problems("file")) == 6)
+    assert "Permission denied" in daemon.problems("file")[storm[0].name]
+    (tmp_path / "fault").unlink()
+    daemon.wait_for_empty_inbox()
+    daemon.wait_for(lambda: not daemon.problems("file"))
+
+    shutil.rmtree(inbox.parent)
+    daemon.wait_for(inbox.exists)
+    daemon.deliver(storm[6:])
+    daemon.wait_for_empty_inbox()
+    assert_same(daemon.results("ALPHA"), storm_results)

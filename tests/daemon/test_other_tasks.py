@@ -29,6 +29,14 @@ def test_a_generic_models_inbox_gives_a_result_for_each_row(start_daemon, cyclon
     np.save(daemon.inbox / "a.npy", x[:4])
     daemon.wait_for_empty_inbox()
     assert daemon.results() == results
+    np.save(daemon.inbox / "a.npy", x[5:8])
+    daemon.wait_for_empty_inbox()
+    *revised, surplus = daemon.results("a.npy")
+    np.testing.assert_allclose(
+        [each.outputs["output"] for each in revised], module(x[5:8]).detach(), atol=1e-5
+    )
+    assert all("revised" in result.flags for result in revised)
+    assert "withdrawn" in surplus.flags
 
     refused = run_cli("update", cyclone_bundle, "--state", daemon.state)
     assert (refused.returncode, "the task cyclone" in refused.stderr) == (2, True)

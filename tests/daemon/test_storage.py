@@ -32,7 +32,7 @@ def test_a_full_quota_stops_the_inbox_until_results_are_acknowledged(start_daemo
     config = quota_beside_models(bundle, 3.1)
     daemon = start_daemon(bundle, config=config)
     for number in range(30):
-        np.save(daemon.inbox / f"{number}.npy", np.full((500, 2), number / 30))
+        np.save(daemon.inbox / f"{number}.npy", np.full((500, 2), 1 + number / 30))
     daemon.wait_for_log("quota of")
     assert daemon.metric("taking_input") == 0
     assert size_of(daemon.state) - size_of(daemon.inbox) <= config["storage.quota_mb"] * 1e6

@@ -1,4 +1,4 @@
-"""Forms cyclones' 3-hourly windows from observations that arrive in any order."""
+"""Forms cyclones' windows from observations that arrive in any order, and keeps their results up to date."""
 
 from __future__ import annotations
 
@@ -6,16 +6,20 @@ import hashlib
 from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Callable, Iterable, Optional
 
 import numpy as np
 
-from kanfif_edge.daemon.inbox.intake import Intake
-from kanfif_edge.daemon.inbox.transaction import Transaction, checksum_of, conflict
-from kanfif_edge.daemon.journal import Key, Receipt, encode_key
+from kanfif_edge.daemon.config import InboxConfig
+from kanfif_edge.daemon.cyclone.series import Series, Surveyor, key_of, series_around, window_at
+from kanfif_edge.daemon.inbox.intake import Intake, Survey
+from kanfif_edge.daemon.inbox.transaction import HISTORY_REVISED, WITHDRAWN, Transaction, checksum_of
+from kanfif_edge.daemon.journal import REVISED, Key, Receipt, Recorder, encode_key
+from kanfif_edge.daemon.state import RECENT, WAITING
 from kanfif_edge.errors import InputError
-from kanfif_edge.tasks.cyclone.history import window_times
-from kanfif_edge.tasks.cyclone.layout import STEP, STEPS, TRACK_FEATURES
+from kanfif_edge.files.names import name_of, named
+from kanfif_edge.tasks.cyclone.history import History, Row, distance_km, is_within_reach
+from kanfif_edge.tasks.cyclone.kelvin import differ, refuse_scaled
+from kanfif_edge.tasks.cyclone.layout import STEPS, TRACK_FEATURES
 from kanfif_edge.tasks.cyclone.observation import (
     SUFFIXES,
     Observation,
@@ -23,87 +27,115 @@ from kanfif_edge.tasks.cyclone.observation import (
     read_observation,
     window_inputs,
 )
-from kanfif_edge.tasks.cyclone.windows import NEW_STORM_AFTER, read_checked
-from kanfif_edge.tasks.times import format_time, parse_time
-
-_Lookup = Callable[[Key], Optional[Receipt]]
+from kanfif_edge.tasks.cyclone.task import CycloneTask
+from kanfif_edge.tasks.cyclone.windows import read_checked
+from kanfif_edge.tasks.description import DESCRIPTION, read_description
 
 
 class StormIntake(Intake):
     suffixes = SUFFIXES
 
+    def __init__(self, journal: Recorder, config: InboxConfig) -> None:
+        super().__init__(journal, config)
+        self._waiting, self._recent = journal.path.with_name(WAITING), journal.path.with_name(RECENT)
+        self._surveyor = Surveyor(journal, self._waiting)
+
     def order(self, path: Path) -> str:
         """Oldest first, so that a backlog's observations need not wait for each other."""
-        try:
-            return read_observation(path).time.isoformat()
-        except InputError:
-            return ""
+        return read_observation(path).time.isoformat()
 
     def take(self, path: Path, transaction: Transaction) -> str | None:
-        observation = _read(path)
-        key = _key(observation.storm, observation.time)
-        known = transaction.receipt(key)
-        if known and not _same_track(known, observation):
-            raise conflict(key, known)
-        history = _history(observation.storm, observation.time, transaction.receipt)
-        inputs = window_inputs(
-            [*(history or [observation.track] * (STEPS - 1)), observation.track], read_image(path)
-        )
-        checksum = checksum_of(transaction.task.checked(inputs)[1:])
-        if transaction.is_repeat(key, checksum, key):
+        storm, time, track, *_ = _read(path)
+        key, name, is_waiting = key_of(storm, time), name_of(path), path.parent == self._waiting
+        series, image = series_around(storm, time, transaction), _image_of(path, transaction)
+        _require_own_scale(path.parent, image, transaction)
+        known, checksum = series.get(time), checksum_of([image])
+        receipt = Receipt(name, track, checksum, None, transaction.model_hash)
+        is_same = known is not None and known.checksum == checksum and _are_alike(known.history, track)
+        if known and not is_same:
+            if is_waiting:
+                return _drop_stale(name, track, known)
+            _require_same_storm(time, track, series)
+        spare = _spare_name(key, checksum) + path.suffix.lower()
+        transaction.kept[path] = spare
+        if is_same and transaction.is_repeat(key, checksum, key):
             return None
-        held = None
-        if history:
-            transaction.add_job([key], inputs, (), dict(zip(TRACK_FEATURES, observation.track)))
+
+        flags: tuple[str, ...] = ()
+        was_computed = known is not None and bool(known.model) and not known.held
+        if known and is_waiting:
+            receipt = receipt._replace(name=known.name)
+        elif known and was_computed and (not is_same or known.model != transaction.model_hash):
+            flags = (REVISED,)
+        # A newcomer waits a moment before a gap is bridged, since what it lacks may be on its way.
+        window = window_at(time, {**series, time: receipt}, bridge=is_waiting or was_computed)
+        if window.rows:
+            _add_job(key, window, image, flags, transaction)
+        elif known and is_same and known.held and self._stays(known.held, name, is_waiting):
+            return name if is_waiting and known.held == name else None
         else:
-            transaction.task.encode(inputs)  # a bad image is refused now, not when its history comes
-            held = _waiting_name(path, key)
-        if known and known.held not in (None, held):
-            transaction.released.append(str(known.held))
-        name = known.name if known and known.held else path.name
-        transaction.receipts[key] = Receipt(name, observation.track, checksum, held)
-        return held
+            transaction.task.encode(window_inputs([track] * STEPS, image))  # to refuse a bad image now
+            # An .npy's name is its data. Any two .npz files may share a name.
+            receipt = receipt._replace(held=name if is_waiting or spare.endswith(".npy") else spare)
+            if was_computed:
+                transaction.outdate(key, WITHDRAWN)
+        if known and known.held and known.held != (name if is_waiting else receipt.held):
+            transaction.due.append(known.held)
+        self._enter(storm, time, receipt, series, transaction)
+        return receipt.held
 
     def salvage(self, path: Path, transaction: Transaction, was_waiting: bool) -> None:
         """As in `predict`, the track values are history even where the image is of no use."""
         with suppress(InputError):
-            observation = _read(path)
-            key = _key(observation.storm, observation.time)
-            known = transaction.receipt(key)
+            storm, time, track, *_ = _read(path)
+            series, name = series_around(storm, time, transaction), name_of(path)
+            known = series.get(time)
             if known is None:
-                transaction.receipts[key] = Receipt(path.name, observation.track, None)
-            elif was_waiting and known.held == path.name:
-                transaction.receipts[key] = known._replace(checksum=None, held=None)
+                self._enter(storm, time, Receipt(name, track, None), series, transaction)
+            elif was_waiting and known.held == name:
+                transaction.receipts[key_of(storm, time)] = known._replace(held=None, model="")
 
-    def unblocked_by(self, keys: Iterable[Key]) -> set[str]:
-        later = {(storm, time + STEP * ahead) for storm, time in map(_moment, keys) for ahead in range(STEPS)}
-        receipts = ((self._journal.receipt(_key(*moment)), moment) for moment in later)
-        return {
-            receipt.held
-            for receipt, moment in receipts
-            if receipt and receipt.held and _history(*moment, self._journal.receipt)
-        }
-
-    def openings(self) -> set[str]:
-        return {name for name, key in self._journal.held().items() if self._opens_storm(*_moment(key))}
-
-    def _opens_storm(self, storm: str, time: datetime) -> bool:
-        """As in `predict`: it is in a whole window, with nothing of its storm in the month before that."""
-        return any(
-            not self._journal.has_receipt_between(
-                _key(storm, start - NEW_STORM_AFTER), _key(storm, start - timedelta(seconds=1))
-            )
-            and all(self._journal.receipt(_key(storm, start + STEP * ahead)) for ahead in range(STEPS))
-            for start in window_times(time)[1:]
-        )
+    def survey(self) -> Survey:
+        return self._surveyor.survey()
 
     def must_wait(self, path: Path) -> bool:
-        try:
-            storm, time, *_ = read_observation(path)
-        except InputError:
-            return False
-        known = self._journal.receipt(_key(storm, time))
-        return bool(known and known.held == path.name and not _history(storm, time, self._journal.receipt))
+        storm, time, *_ = read_observation(path)
+        series = series_around(storm, time, self._journal)
+        return time in series and series[time].held == name_of(path) and not window_at(time, series).rows
+
+    def _stays(self, held: str, name: str, is_waiting: bool) -> bool:
+        """Whether the waiting file `held` makes one with the same values needless."""
+        return (is_waiting or held != name) and named(self._waiting, held).exists()
+
+    def _enter(
+        self, storm: str, time: datetime, receipt: Receipt, before: Series, transaction: Transaction
+    ) -> None:
+        """Adds an observation to the history, and follows that through to the later ones."""
+        transaction.receipts[key_of(storm, time)] = receipt
+        known, after = before.get(time), {**before, time: receipt}
+        is_sound = receipt.checksum is not None
+        if known and _are_alike(known.history, receipt.history) and (known.checksum is not None) == is_sound:
+            return
+        for when, later in before.items():
+            if when <= time or later.checksum is None:
+                continue
+            if later.held:
+                transaction.due += [later.held] * bool(window_at(when, after).rows)
+                continue
+            old, new = window_at(when, before, bridge=True), window_at(when, after, bridge=True)
+            if old.flags != new.flags or not _are_alike(old.rows, new.rows):
+                self._compute_again(key_of(storm, when), later, new, transaction)
+
+    def _compute_again(self, key: Key, receipt: Receipt, window: History, transaction: Transaction) -> None:
+        """From its file in recent/. Without that, or without a window, its result is flagged."""
+        for suffix in SUFFIXES if window.rows else ():
+            with suppress(InputError):
+                image = _image_of(self._recent / (_spare_name(key, receipt.checksum) + suffix), transaction)
+                if checksum_of([image]) == receipt.checksum:
+                    _add_job(key, window, image, (REVISED,), transaction)
+                    transaction.receipts[key] = receipt._replace(model=transaction.model_hash)
+                    return
+        transaction.outdate(key, HISTORY_REVISED)
 
 
 def _read(path: Path) -> Observation:
@@ -116,27 +148,59 @@ def _read(path: Path) -> Observation:
     return observation
 
 
-def _key(storm: str, time: datetime) -> Key:
-    return storm, format_time(time)
+def _image_of(path: Path, transaction: Transaction) -> np.ndarray:
+    """As float32, so that it is converted only once."""
+    inputs = window_inputs([[0] * len(TRACK_FEATURES)] * STEPS, read_image(path))
+    return transaction.task.checked(inputs)[1][0]
 
 
-def _moment(key: Key) -> tuple[str, datetime]:
-    return key[0], parse_time(key[1])
+def _add_job(
+    key: Key, window: History, image: np.ndarray, flags: tuple[str, ...], transaction: Transaction
+) -> None:
+    context = dict(zip(TRACK_FEATURES, window.rows[-1]))
+    transaction.add_job([key], window_inputs(window.rows, image), window.flags + flags, context)
 
 
-def _history(storm: str, time: datetime, lookup: _Lookup) -> list[tuple[float, ...]] | None:
-    """The earlier track rows of the window that ends at `time`, if all have come."""
-    receipts = [lookup(_key(storm, earlier)) for earlier in window_times(time)[:-1]]
-    tracks = [receipt.history for receipt in receipts if receipt]
-    return tracks if len(tracks) == len(receipts) else None
+def _require_own_scale(folder: Path, image: np.ndarray, transaction: Transaction) -> None:
+    """As in `predict`, where a dataset.json came along with the file."""
+    assert isinstance(transaction.task, CycloneTask)
+    description = read_description(folder) if (folder / DESCRIPTION).exists() else None
+    if description and differ(description.kelvin, transaction.task.ranges.kelvin):
+        refuse_scaled(image)
 
 
-def _same_track(known: Receipt, observation: Observation) -> bool:
-    return np.array_equal(np.array(known.history, np.float32), np.array(observation.track, np.float32))
+def _are_alike(one: object, other: object) -> bool:
+    return one == other or np.array_equal(np.array(one, np.float32), np.array(other, np.float32))
 
 
-def _waiting_name(path: Path, key: Key) -> str:
-    """An .npy's name is its data, and so is unique. Any two .npz files may share a name."""
-    if path.name.lower().endswith(".npy"):
-        return path.name
-    return hashlib.sha256(encode_key(key).encode()).hexdigest()[:32] + ".npz"
+def _spare_name(key: Key, checksum: int | None) -> str:
+    return hashlib.sha256(f"{encode_key(key)}{checksum}".encode()).hexdigest()[:32]
+
+
+def _require_same_storm(time: datetime, track: Row, series: Series) -> None:
+    """A version that lies far from the earlier one corrects it only if it alone fits the storm's track."""
+    known = series[time]
+
+    def fits(row: Row) -> bool:
+        others = ((when, other.history) for when, other in series.items() if when != time)
+        return any(is_within_reach(row, other, time - when) for when, other in others)
+
+    if known.checksum is None or is_within_reach(track, known.history, timedelta()):
+        return
+    if fits(known.history) or not fits(track):
+        raise _namesake(track, known)
+
+
+def _drop_stale(name: str, track: Row, known: Receipt) -> None:
+    """For a waiting file that is not its receipt's. Returns if a later version has replaced it."""
+    if known.held == name:
+        raise InputError("It changed while it waited for its history. Send it again.")
+    if not is_within_reach(track, known.history, timedelta()):
+        raise _namesake(track, known)
+
+
+def _namesake(track: Row, known: Receipt) -> InputError:
+    return InputError(
+        f"{known.name} has the same storm and time, {distance_km(track, known.history):,.0f} km away. "
+        "Give each storm its own name or, if this corrects that position, send it after the next observation."
+    )

@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+from itertools import count, takewhile
 from pathlib import Path
-from typing import Iterable
+from typing import AbstractSet, NamedTuple, Sequence
 
 from kanfif_edge.daemon.config import InboxConfig
-from kanfif_edge.daemon.inbox.transaction import Transaction, checksum_of
-from kanfif_edge.daemon.journal import Key, Receipt, Recorder
+from kanfif_edge.daemon.inbox.transaction import WITHDRAWN, Transaction, checksum_of
+from kanfif_edge.daemon.journal import REVISED, Key, Receipt, Recorder
+from kanfif_edge.daemon.status import Problem
 from kanfif_edge.errors import InputError
+from kanfif_edge.files.names import name_of
 from kanfif_edge.files.pictures import PICTURE_SUFFIXES
 from kanfif_edge.files.table import TABLE_SUFFIXES
 from kanfif_edge.tasks.base import Skipped
+
+
+class Survey(NamedTuple):
+    """What the files in waiting/ are waiting for."""
+
+    openings: AbstractSet[str] = frozenset()  # they begin a series, and so probably wait for nothing
+    problems: Sequence[Problem] = ()  # of the kind "storm"
+    makeshift: AbstractSet[str] = frozenset()  # they can do without what they lack, if it does not come soon
 
 
 class Intake:
@@ -21,39 +32,49 @@ class Intake:
         self._journal, self._config = journal, config
 
     def order(self, path: Path) -> str:
-        """Files are taken in the order of this text."""
+        """Files are taken in the order of this text, then as they were written. If it raises, last."""
         return path.name
+
+    def is_read_whole(self, path: Path) -> bool:
+        """Whether `max_file_mb` applies."""
+        return True
 
     def take(self, path: Path, transaction: Transaction) -> str | None:
         """Adds the file's effects, or raises InputError. If it must wait, returns its name in waiting/."""
         (item,) = transaction.task.scan(path).entries
         if isinstance(item, Skipped):
             raise InputError(item.reason)
-        inputs = item.read()
-        count = len(next(iter(inputs.values())))
-        if count > self._config.max_rows:
+        inputs, name = item.read(), name_of(path)
+        rows = len(next(iter(inputs.values())))
+        if rows > self._config.max_rows:
             raise InputError(
-                f"It holds {count:,} samples, over the limit of {self._config.max_rows:,}. Split it."
+                f"It holds {rows:,} samples, over the limit of {self._config.max_rows:,}. Split it."
             )
-        is_whole = len(item.key) == len(transaction.task.key_columns)
-        keys = [item.key] if is_whole else [(*item.key, str(row)) for row in range(count)]
-        checksum = checksum_of(inputs.values())
-        if not transaction.is_repeat(item.key, checksum, keys[-1]):
-            transaction.add_job(keys, inputs, item.flags, {})
-            transaction.receipts[item.key] = Receipt(path.name, (), checksum)
+        key = tuple(name if part == path.name else part for part in item.key)
+        is_whole = len(key) == len(transaction.task.key_columns)
+        keys = [key] if is_whole else [(*key, str(row)) for row in range(rows)]
+        checksum, known = checksum_of(inputs.values()), transaction.receipt(key)
+        if known and transaction.is_repeat(key, checksum, keys[-1]):
+            return None
+        is_changed = known is not None and (known.checksum, known.model) != (checksum, transaction.model_hash)
+        transaction.add_job(keys, inputs, item.flags + (REVISED,) * is_changed, {})
+        if is_changed and not is_whole:
+            self._withdraw_rows(key, rows, transaction)
+        transaction.receipts[key] = Receipt(name, (), checksum, None, transaction.model_hash)
         return None
 
     def salvage(self, path: Path, transaction: Transaction, was_waiting: bool) -> None:
-        """Adds what a file on its way to quarantine still contributes."""
+        """Adds what a file that gives no result still contributes."""
 
-    def unblocked_by(self, keys: Iterable[Key]) -> set[str]:
-        """The waiting files for which these new receipts were the last that they lacked."""
-        return set()
-
-    def openings(self) -> set[str]:
-        """The waiting files that begin a series, and so are probably waiting for nothing."""
-        return set()
+    def survey(self) -> Survey:
+        """Called at the start, and soon after each change."""
+        return Survey()
 
     def must_wait(self, path: Path) -> bool:
         """Whether a file in the waiting folder is rightly there."""
         return False
+
+    def _withdraw_rows(self, key: Key, first: int, transaction: Transaction) -> None:
+        """Those that an earlier version of the file had beyond this one's."""
+        for surplus in takewhile(self._journal.result, ((*key, str(row)) for row in count(first))):
+            transaction.outdate(surplus, WITHDRAWN)

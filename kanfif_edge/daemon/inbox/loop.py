@@ -1,15 +1,18 @@
-"""The thread that works off the inbox, in groups, and stops while there is no room."""
+"""The thread that works off the inbox, in groups, and keeps the list of problems true to the folders."""
 
 from __future__ import annotations
 
+import math
 import time
+from contextlib import suppress
 from typing import Callable, Iterator, Sequence
 
-from kanfif_edge.daemon.inbox.ingest import Ingest
+from kanfif_edge.daemon.inbox.ingest import GROUP_FILES, Ingest
 from kanfif_edge.daemon.inbox.quota import FullError, Quota, drop_ballast
+from kanfif_edge.daemon.inbox.waiting import Waiting
 from kanfif_edge.daemon.inbox.watch import Arrival, Arrivals
 from kanfif_edge.daemon.journal import JournalError
-from kanfif_edge.daemon.status import Health
+from kanfif_edge.daemon.status import Health, Problem, split_remedy
 from kanfif_edge.daemon.system import StopSignal
 from kanfif_edge.errors import KanfifError
 
@@ -17,7 +20,9 @@ _BUSY_POLL_SECONDS, _IDLE_POLL_SECONDS = 0.03, 0.25
 _IDLE_AFTER_SECONDS = 2
 _RETRY_SECONDS = 1
 _RECOUNT_SECONDS = 60
-_GROUP_FILES = 32
+_REPORT_SECONDS = 0.5
+_JUNK_SECONDS = 0.3  # spent on bad files before the inbox is listed again
+_LEISURE = 4  # listings and reports are this many times as far apart as they are long
 _GROUP_BYTES = 32 << 20
 
 
@@ -33,14 +38,18 @@ class Inbox:
     ) -> None:
         self.beats = 0  # rounds and groups completed
         self.backlog = 0
+        self.waiting = Waiting(ingest, quota, health, self._may_work)
         self._arrivals, self._ingest, self._quota, self._health = arrivals, ingest, quota, health
         self._stop, self._on_full = stop, on_full
-        self._recount_at = 0.0
-        self._openings_are_stale = True
+        self._recount_at = self._report_at = self._listing_seconds = 0.0
+        self._has_news = True
+        health.resolve("setup")
+        with suppress(KanfifError, OSError):  # the first round reports it
+            self.waiting.survey()
 
     @property
     def is_taking_input(self) -> bool:
-        return not (self._health.has("inbox") or self._health.has("paused"))
+        return not self._health.has("inbox") and not self._health.has("paused")
 
     def run(self) -> None:
         worked_at = time.monotonic()
@@ -48,66 +57,107 @@ class Inbox:
             try:
                 if self._round():
                     worked_at, pause = time.monotonic(), 0.0
-                    self._openings_are_stale = True
                 else:
                     is_idle = time.monotonic() - worked_at > _IDLE_AFTER_SECONDS
+                    # A crowd of files that cannot be taken yet must not keep a core busy with listing.
                     pause = _IDLE_POLL_SECONDS if is_idle else _BUSY_POLL_SECONDS
-                    if is_idle and self._openings_are_stale:
-                        self._ingest.retire_openings()
-                        self._openings_are_stale = False
+                    pause = max(pause, _LEISURE * self._listing_seconds)
                 self._health.resolve("inbox", "Taking input again.")
             except (KanfifError, OSError) as error:
                 self._stop_taking_input(error)
                 pause = _RETRY_SECONDS
             self.beats += 1
-            # A crowd of files that cannot be taken yet must not keep a core busy with listing.
-            self._stop.sleep(pause * (1 + self.backlog / 500))
+            self._stop.sleep(pause)
+
+    def _may_work(self) -> bool:
+        return not self._stop.is_set and not self._health.has("paused")
 
     def _round(self) -> bool:
         """Whether there was work."""
-        quota = self._quota
-        if time.monotonic() >= self._recount_at:
-            self._recount_at = time.monotonic() + _RECOUNT_SECONDS
-            self._arrivals.folder.mkdir(exist_ok=True)
-            quota.recount()
+        self._recount()
+        began = time.thread_time()
         ready = self._arrivals.poll()
-        self.backlog = len(self._arrivals.present)
-        quota.expect_back(self._arrivals.folder, sum(arrival.size for arrival in ready))
-        quota.require(0)
-        self._ingest.tend_waiting()
+        self.backlog, self._listing_seconds = len(self._arrivals.present), time.thread_time() - began
+        self._report()
+        if not self._may_work():
+            return False
+        self._quota.expect_back(self._arrivals.folder, sum(arrival.size for arrival in ready))
+        self._quota.require(0)
+        left = self.waiting.tend()
         for arrival in ready:
             self._ingest.assign_order(arrival)
             self.beats += 1
-        ready.sort(key=lambda arrival: arrival.order or "")
-        taken = 0
-        for group in _groups(ready):
-            if self._stop.is_set:
+        ready.sort(key=lambda arrival: (arrival.order, arrival.written_at, arrival.name))
+        doubted = [arrival for arrival in ready if arrival.is_doubted]
+        left += self._work_off([arrival for arrival in ready if not arrival.is_doubted], math.inf)
+        left += self._work_off(doubted, max(_JUNK_SECONDS, _LEISURE * self._listing_seconds))
+        self._has_news |= bool(left)
+        return bool(left)
+
+    def _work_off(self, arrivals: Sequence[Arrival], seconds: float) -> int:
+        deadline, left = time.monotonic() + seconds, 0
+        for group in _groups(arrivals):
+            if not self._may_work() or time.monotonic() > deadline:
                 break
-            left = self._ingest.take(group)
-            taken, self.backlog = taken + left, self.backlog - left
+            taken = self._ingest.take(group)
+            self.backlog -= taken
+            self._has_news |= bool(taken)
             self._health.resolve("inbox", "Taking input again.")
-            self._ingest.tend_waiting()
+            left += taken + self.waiting.tend()
             self.beats += 1
-        return bool(taken)
+        return left
+
+    def _recount(self) -> None:
+        quota = self._quota
+        if time.monotonic() >= self._recount_at:
+            self._arrivals.folder.mkdir(parents=True, exist_ok=True)
+            quota.recount()
+            self._recount_at, self._has_news = time.monotonic() + _RECOUNT_SECONDS, True
+        for folder in (quota.waiting, quota.quarantine):
+            if folder.was_changed:
+                folder.recount()
+                self._has_news = True
+
+    def _report(self) -> None:
+        began, health, present = time.thread_time(), self._health, self._arrivals.present.values()
+        health.replace("ignored", self._arrivals.ignored)
+        health.replace("file", [arrival.obstacle for arrival in present if arrival.obstacle])
+        if not self._has_news or time.monotonic() < self._report_at:
+            return
+        health.replace("quarantine", map(_quarantined, self._quota.quarantine.reasons.items()))
+        self.waiting.survey()
+        self._report_at = time.monotonic() + max(_REPORT_SECONDS, _LEISURE * (time.thread_time() - began))
+        self._has_news = False
+        if self.is_taking_input:
+            self.waiting.retire_openings(self._ingest.config.history_days)
 
     def _stop_taking_input(self, error: Exception) -> None:
         cause = f"{error.strerror}. Check the disk and the folders." if isinstance(error, OSError) else error
-        self._health.report("inbox", f"Not taking input; files stay in the inbox. {cause}")
-        self._ingest.review_waiting = True
+        self._health.report("inbox", f"Not taking input; files stay in the inbox. {cause}", severity="error")
+        self.waiting.review_soon()
         if isinstance(error, FullError):
             self._on_full()
         elif isinstance(error, (JournalError, OSError)):
-            drop_ballast(self._quota.state)
+            with suppress(OSError):
+                drop_ballast(self._quota.state)
         if isinstance(error, FileNotFoundError):
             self._recount_at = 0  # a folder may have been removed
 
 
+def _quarantined(entry: tuple[str, str]) -> Problem:
+    name, message = entry
+    reason, remedy = split_remedy(message)
+    return Problem("quarantine", name, reason, f"{remedy} Take it out of quarantine/ to clear this.".strip())
+
+
 def _groups(arrivals: Sequence[Arrival]) -> Iterator[list[Arrival]]:
     group: list[Arrival] = []
+    size = 0
     for arrival in arrivals:
         group.append(arrival)
-        if len(group) == _GROUP_FILES or sum(member.size for member in group) > _GROUP_BYTES:
+        size += arrival.size
+        if len(group) == GROUP_FILES or size > _GROUP_BYTES:
             yield group
-            group = []
+            group, size = [], 0
     if group:
         yield group

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from kanfif_edge.daemon.config import MB, StorageConfig
-from kanfif_edge.daemon.inbox.folders import Quarantine, SizedFolder
-from kanfif_edge.daemon.journal import JOURNAL, JournalError, Recorder
+from kanfif_edge.daemon.inbox.folders import Quarantine, Recent, SizedFolder
+from kanfif_edge.daemon.journal import JournalError, Recorder
 from kanfif_edge.daemon.models.store import ModelStore
-from kanfif_edge.daemon.state import QUARANTINE, WAITING, remove, size_on_disk
+from kanfif_edge.daemon.state import QUARANTINE, RECENT, WAITING, remove, size_on_disk
 from kanfif_edge.daemon.status import Health
 from kanfif_edge.errors import KanfifError
 
-_RECEIPT_BYTES = 300
+_RECENT_BYTES = 50 * MB  # 64 KAN-FIF images
+_RECEIPT_BYTES = 600
 _BALLAST = "ballast"
 _BALLAST_BYTES = 1 << 19
 _MOST_RECEIPTS = 10_000  # kept when room is short: years of inputs, for late files to find their history
-
-_log = logging.getLogger(__name__)
 
 
 class FullError(KanfifError):
@@ -39,15 +37,17 @@ class Quota:
         self, state: Path, config: StorageConfig, store: ModelStore, journal: Recorder, health: Health
     ) -> None:
         self.state, self.limit = state, int(config.quota_mb * MB)
-        self.waiting, self.quarantine = SizedFolder(state / WAITING), Quarantine(state / QUARANTINE)
+        self.waiting = SizedFolder(state / WAITING, durable=True)
+        self.recent, self.quarantine = Recent(state / RECENT), Quarantine(state / QUARANTINE)
+        self.recent_limit = 0.0
         self._reclaimable = 0
         self._reserve, self._journal, self._health = config.reserve_mb * MB, journal, health
         self._store = store
 
     @property
     def used(self) -> int:
-        loose = sum(size_on_disk(self.state / name) for name in (JOURNAL, f"{JOURNAL}-wal", _BALLAST))
-        return loose + self._store.used + self.waiting.total + self.quarantine.total
+        files = self.waiting.total + self.recent.total + self.quarantine.total
+        return self._journal.size_on_disk + size_on_disk(self.state / _BALLAST) + self._store.used + files
 
     @property
     def waiting_limit(self) -> int:
@@ -56,23 +56,33 @@ class Quota:
 
     def recount(self) -> None:
         """Catches up with changes made by hand, and lays the ballast again if there is room."""
-        self.waiting.recount()
-        self.quarantine.recount()
+        for folder in (self.waiting, self.recent, self.quarantine):
+            folder.recount()
         self._store.measure()
+        self.trim_recent()
         ballast = self.state / _BALLAST
         if size_on_disk(ballast) < _BALLAST_BYTES < self._free() - self._reclaimable:
             with suppress(OSError):
                 ballast.write_bytes(os.urandom(_BALLAST_BYTES))  # zeros would take no room if compressed
+
+    def trim_recent(self) -> None:
+        """Recent files use only room that is plentiful."""
+        spare = self._free() - self._reclaimable + self.recent.total
+        self.recent_limit = min(_RECENT_BYTES, self.waiting_limit / 4, spare / 4)
+        self.recent.trim(self.recent_limit)
 
     def expect_back(self, inbox: Path, size: int) -> None:
         """Counts a backlog on this disk as free, or an inbox that filled the disk could never be emptied."""
         self._reclaimable = size if size and inbox.stat().st_dev == self.state.stat().st_dev else 0
 
     def require(self, size: int) -> None:
-        """Makes room for `size` bytes: from acknowledged results, then from the oldest quarantined files."""
-        if self._shortfall(size) <= 0:
+        """Makes room for `size` bytes: from recent files, acknowledged results, and then quarantine."""
+        shortfall = self._shortfall(size)
+        if shortfall <= 0:
             return
-        self._evict_results(size)
+        self.recent.trim(self.recent.total - shortfall)
+        if self._shortfall(size) > 0:
+            self._evict_results(size)
         if self._shortfall(size) > 0:
             self._evict_quarantined(size)
         if self._free() < size:
@@ -98,9 +108,15 @@ class Quota:
         self.quarantine.recount()
         if self._shortfall(size) > self.quarantine.total:
             return  # it would not help
-        while self._shortfall(size) > 0 and self.quarantine.sizes:
-            _log.warning("Removed %r from quarantine to make room.", self.quarantine.discard_oldest())
-            self._health.count("evicted_files")
+        for name in self.quarantine.expendable():
+            if self._shortfall(size) <= 0:
+                return
+            reason = self.quarantine.reasons.get(name)
+            self.quarantine.evict(name)
+            if reason:
+                self._health.count("evicted_files")
+                remedy = "Free some space or raise `quota_mb`, then run `kanfif-edge dismiss`."
+                self._health.report("lost", f"Removed from quarantine to make room. {reason}", remedy, name)
 
     def _shortfall(self, size: int) -> float:
         return size - min(self.limit - self.used, self._free())

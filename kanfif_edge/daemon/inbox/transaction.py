@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import time
 import zlib
-from datetime import datetime
-from typing import Dict, Iterable, Mapping, NamedTuple, Sequence, Tuple
+from copy import copy
+from pathlib import Path
+from typing import Any, Callable, Iterable, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
-from kanfif_edge.daemon.journal import Key, Receipt, Recorder, Result
-from kanfif_edge.errors import InputError
+from kanfif_edge.daemon.journal import SUSPECT, Key, Receipt, Recorder, Result
+from kanfif_edge.daemon.journal.entries import time_now
+from kanfif_edge.daemon.status import Health
 from kanfif_edge.runtime.encoding import Encoded
 from kanfif_edge.runtime.model import Model
 from kanfif_edge.tasks.base import Arrays, Prediction
-from kanfif_edge.tasks.times import format_time
 
-_ROW_BYTES, _NUMBER_BYTES = 1000, 40
-_Mark = Tuple[int, Dict[Key, Receipt], int, int, int]
+# Flags for a stored result that a later file has outdated, and that could not be computed again.
+HISTORY_REVISED, WITHDRAWN = "history_revised", "withdrawn"
+
+_DOUBTS = frozenset([SUSPECT, HISTORY_REVISED, WITHDRAWN])
+_ROW_BYTES, _NUMBER_BYTES = 2000, 80  # in the journal's two copies and their write-ahead logs
 
 
 class Job(NamedTuple):
@@ -26,75 +29,99 @@ class Job(NamedTuple):
     keys: Sequence[Key]  # one for each sample
     samples: Encoded
     flags: Tuple[str, ...]
-    context: Mapping[str, float]
+    context: Mapping[str, Any]
+    follow: Optional[Callable[[Prediction], Prediction]]
 
 
 class Transaction:
-    """An intake adds jobs and receipts. Nothing here calls the device or writes."""
+    """An intake adds jobs, receipts and notes. Nothing here calls the device or writes."""
 
-    def __init__(self, journal: Recorder, model: Model) -> None:
-        self.task = model.task  # that of the model now in service
+    def __init__(self, journal: Recorder, model: Model, on_accept: Callable[[Arrays], None]) -> None:
+        self.task, self.model_hash = model.task, model.model_hash  # of the model now in service
         self.jobs: list[Job] = []
         self.receipts: dict[Key, Receipt] = {}
+        self.notes: dict[tuple[str, str], Any] = {}  # by topic and name; None removes one
+        self.outdated: dict[Key, str] = {}  # earlier results, and the flag that each gets
         self.repeats = 0
-        self.size = _ROW_BYTES  # about what the journal and its write-ahead log will grow by
+        self.size = _ROW_BYTES  # about what the journal will grow by
+        self.due: list[str] = []  # waiting files to take again
         self.released: list[str] = []  # waiting files that are no longer needed
-        self._journal, self._model = journal, model
-        numbers = sum(int(np.prod(shape)) for shape in model.task.outputs.values())
+        self.kept: dict[Path, str] = {}  # files that may be needed again, and their names in recent/
+        self.on_commit: list[Callable[[Health], None]] = []
+        self._journal, self._model, self._on_accept = journal, model, on_accept
+        numbers = sum(int(np.prod(shape)) for shape in journal.signature.outputs.values())
         self._result_bytes = _ROW_BYTES + _NUMBER_BYTES * numbers
 
     @property
     def sample_bytes(self) -> int:
         return sum(feed.nbytes for job in self.jobs for feed in job.samples.feeds)
 
-    def mark(self) -> _Mark:
-        return len(self.jobs), dict(self.receipts), self.repeats, self.size, len(self.released)
+    def mark(self) -> dict[str, Any]:
+        return {name: copy(value) for name, value in vars(self).items() if type(value) in (list, dict, int)}
 
-    def return_to(self, mark: _Mark) -> None:
+    def return_to(self, mark: dict[str, Any]) -> None:
         """Forgets what was added since `mark`."""
-        jobs, self.receipts, self.repeats, self.size, released = mark
-        del self.jobs[jobs:], self.released[released:]
+        vars(self).update(mark)
 
     def receipt(self, key: Key) -> Receipt | None:
         return self.receipts.get(key) or self._journal.receipt(key)
 
+    def receipts_between(self, first: Key, last: Key) -> dict[Key, Receipt]:
+        pending = {key: receipt for key, receipt in self.receipts.items() if first <= key <= last}
+        return {**self._journal.receipts_between(first, last), **pending}
+
+    def note(self, topic: str, name: str, default: Any = None) -> Any:
+        value = self.notes[topic, name] if (topic, name) in self.notes else self._journal.note(topic, name)
+        return default if value is None else value
+
     def is_repeat(self, key: Key, checksum: int, last_result: Key) -> bool:
-        """Whether this input has already given a trusted result. Raises InputError if another has its key."""
+        """Whether this model has already given a sound result for these values."""
         known = self.receipt(key)
-        if known is None or known.checksum is None:
+        if not known or known.held or (known.checksum, known.model) != (checksum, self.model_hash):
             return False
-        if known.checksum != checksum:
-            raise conflict(key, known)
-        if known.held or (key not in self.receipts and self._journal.is_suspect(last_result)):
+        result = None if key in self.receipts else self._journal.result(last_result)
+        if last_result in self.outdated or (result and _DOUBTS.intersection(result.flags)):
             return False
         self.repeats += 1
         return True
 
     def add_job(
-        self, keys: Sequence[Key], inputs: Arrays, flags: tuple[str, ...], context: Mapping[str, float]
+        self,
+        keys: Sequence[Key],
+        inputs: Arrays,
+        flags: tuple[str, ...],
+        context: Mapping[str, Any],
+        follow: Callable[[Prediction], Prediction] | None = None,
     ) -> None:
-        """Asks for a result for each sample in `inputs`. Raises InputError if the model refuses them."""
-        self.jobs.append(Job(keys, Encoded(*self._model.encoder.encode(inputs)), flags, context))
+        """Asks for a result for each sample in `inputs`. Raises InputError if the model refuses them.
+
+        `follow` turns the prediction into the result. Jobs follow in order, and may add notes.
+        """
+        self.jobs.append(Job(keys, Encoded(*self._model.encoder.encode(inputs)), flags, context, follow))
         self.size += self._result_bytes * len(keys)
+        for key in self.outdated.keys() & keys if self.outdated else ():
+            del self.outdated[key]
+        self._on_accept(inputs)
+
+    def outdate(self, key: Key, flag: str) -> None:
+        """Sends the result under `key`, if there is one, down again with `flag`."""
+        self.outdated[key] = flag
+        self.size += self._result_bytes
 
     def results(self, predictions: Sequence[Prediction]) -> list[Result]:
-        """The journal's rows, from each job's prediction."""
-        origin = self._model.model_hash, self._model.device, format_time(datetime(*time.gmtime()[:6]))
-        results = []
-        for job, prediction in zip(self.jobs, predictions):
+        """The journal's rows: those of each job's prediction, and those that are outdated."""
+        origin = self.model_hash, self._model.device, time_now()
+        results: dict[Key, Result] = {}
+        for job, alone in zip(self.jobs, predictions):
+            prediction = job.follow(alone) if job.follow else alone
             rows = zip(*(values.tolist() for values in prediction.values()))
-            results += [
-                Result(key, dict(zip(prediction, row)), job.flags + own, *origin, job.context)
-                for key, row, own in zip(job.keys, rows, prediction.flags)
-            ]
-        return results
-
-
-def conflict(key: Key, known: Receipt) -> InputError:
-    return InputError(
-        f"{known.name} came earlier for {', '.join(key)} with other values, and the first stands. "
-        "If this file is not a second version of that one, give it a name or time of its own."
-    )
+            for key, row, own in zip(job.keys, rows, prediction.flags):
+                results[key] = Result(key, dict(zip(prediction, row)), job.flags + own, *origin, job.context)
+        for key, flag in self.outdated.items():
+            old = results.get(key) or self._journal.result(key)
+            if old and flag not in old.flags:
+                results[key] = old._replace(flags=(*old.flags, flag))
+        return list(results.values())
 
 
 def checksum_of(arrays: Iterable[np.ndarray]) -> int:

@@ -1,48 +1,53 @@
-"""Watches the inbox, and tells a file that is complete from one that is still being copied."""
+"""Lists the inbox, and remembers what is known of each file for as long as it does not change."""
 
 from __future__ import annotations
 
-import fcntl
-import logging
 import os
-import signal
 import stat
 import time
-import zipfile
-from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple, Optional
 
-import numpy as np
+from kanfif_edge.daemon.status import Problem
+from kanfif_edge.files.names import name_of
 
-from kanfif_edge.daemon.config import MB, InboxConfig
-from kanfif_edge.errors import InputError
-from kanfif_edge.files.arrays import LONGEST_HEADER, layout_of
-from kanfif_edge.files.table import TABLE_SUFFIXES
-
-SETTLE_SECONDS = 1.0
+RETRY_SECONDS = 2
 
 # Copying tools rename these when they finish, which may be several ground passes later.
 _UNFINISHED = (".part", ".partial", ".filepart", ".tmp", ".crdownload")
-_NPY, _ZIP, _HDF5 = b"\x93NUMPY", b"PK\x03\x04", b"\x89HDF"
-_PICTURE_ENDS = {b"\x89PNG": b"IEND", b"\xff\xd8": b"\xff\xd9"}
+_SYSTEMS_OWN = "lost+found"  # of an inbox that is a disk
 
-_log = logging.getLogger(__name__)
+
+class Fate(NamedTuple):
+    """A file is removed, unless it is `held` or `kept` under that name, or quarantined for a `reason`."""
+
+    held: Optional[str] = None
+    reason: Optional[str] = None
+    kept: Optional[str] = None
 
 
 def _stamp(status: os.stat_result) -> tuple[int, ...]:
     # Only ever compared with itself, so a step of the clock does no harm.
-    return status.st_ino, status.st_size, status.st_mtime_ns
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_mode, status.st_uid, status.st_gid
 
 
 class Arrival:
     """One version of one file."""
 
-    __slots__ = ("_since", "_stamp", "not_before", "order", "path", "size")
+    __slots__ = (
+        *("_since", "_stamp", "fate", "is_doubted", "is_link", "name", "not_before", "obstacle", "order"),
+        *("path", "size", "size_on_disk", "written_at"),
+    )
 
-    def __init__(self, path: Path, status: os.stat_result) -> None:
-        self.path, self.size = path, status.st_size
+    def __init__(self, path: Path, status: os.stat_result, is_link: bool = False) -> None:
+        self.path, self.name, self.is_link = path, name_of(path), is_link
+        self.size, self.size_on_disk = status.st_size, status.st_blocks * 512
+        self.written_at = status.st_mtime_ns
         self.not_before = 0.0  # seconds without a change before it is worth another look
         self.order: str | None = None
+        self.is_doubted = False  # it could not be used at the first look
+        self.obstacle: Problem | None = None  # what keeps it where it is
+        self.fate: Fate | None = None  # if that is settled, and only the move is left
         self._stamp, self._since = _stamp(status), time.monotonic()
 
     @property
@@ -58,101 +63,51 @@ class Arrival:
         except OSError:
             return False
 
-    def is_being_written(self) -> bool:
-        """Linux refuses a read lease on a file that any process has open for writing."""
-        try:
-            # A table that is cut short can still be read.
-            is_cut = self.path.name.lower().endswith(TABLE_SUFFIXES) and not _tail(self.path).endswith(b"\n")
-            if is_cut and self.still_seconds < SETTLE_SECONDS:
-                return True
-            descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
-            try:
-                fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # harmless, unlike the default
-                fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-            finally:
-                os.close(descriptor)
-        except BlockingIOError:
-            return True
-        except OSError:  # another user's file, or a file system without leases
-            return self.still_seconds < SETTLE_SECONDS
-        return False
+    def leave(self, reason: str, remedy: str, fate: Fate) -> None:
+        """For a while. It is not read again, which could undo a later version, unless it has yet to wait."""
+        self.obstacle, self.fate = Problem("file", self.name, reason, remedy), None if fate.held else fate
+        self.not_before, self.is_doubted = self.still_seconds + RETRY_SECONDS, True
 
 
 class Arrivals:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.present: dict[str, Arrival] = {}
-        self._ignored: set[str] = set()
+        self.ignored: list[Problem] = []
 
     def poll(self) -> list[Arrival]:
         """The files that are worth a look now."""
-        present, ignored = {}, set()
+        present, ignored = {}, []
         with os.scandir(self.folder) as entries:
             for entry in entries:
-                if entry.name.startswith(".") or entry.name.lower().endswith(_UNFINISHED):
+                name = entry.name
+                if name.startswith(".") or name.lower().endswith(_UNFINISHED) or name == _SYSTEMS_OWN:
                     continue
                 try:
                     status = entry.stat()
-                except OSError:
-                    continue
-                known = self.present.get(entry.name)
-                if not stat.S_ISREG(status.st_mode):
-                    ignored.add(entry.name)
+                    objection = _objection(entry, status)
+                except OSError as error:
+                    if not os.path.lexists(entry.path) and isinstance(error, FileNotFoundError):
+                        continue
+                    objection = f"It cannot be opened: {error.strerror}.", "Mend or remove it."
+                known = self.present.get(name)
+                if objection:
+                    ignored.append(Problem("ignored", name_of(entry), *objection))
                 elif known and known.matches(status):
-                    present[entry.name] = known
+                    present[name] = known
                 else:
-                    present[entry.name] = Arrival(self.folder / entry.name, status)
-        for name in ignored - self._ignored:
-            _log.warning("Ignoring %r, which is not a file. Put files directly in the inbox.", name)
-        self.present, self._ignored = present, ignored
+                    present[name] = Arrival(self.folder / name, status, entry.is_symlink())
+        self.present, self.ignored = present, sorted(ignored)
         return [arrival for arrival in present.values() if arrival.still_seconds >= arrival.not_before]
 
 
-def require_admissible(arrival: Arrival, suffixes: tuple[str, ...], config: InboxConfig) -> None:
-    """Refuses, without reading its data, a file that is of no known kind or could fill the memory."""
-    name, size = arrival.path.name, arrival.size
-    if not name.lower().endswith(suffixes):
-        raise InputError(f"Its name ends in none of {', '.join(suffixes)}. Rename it, or keep it elsewhere.")
-    if name != os.fsencode(name).decode(errors="replace"):
-        raise InputError("Its name is not UTF-8 text. Rename it.")
-    if name.lower().endswith(".npz") and size <= config.max_file_mb * MB:
-        with suppress(zipfile.BadZipFile, OSError), zipfile.ZipFile(arrival.path) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-    if size > config.max_file_mb * MB:
-        raise InputError(
-            f"It holds {size:,} bytes, over the limit of {config.max_file_mb:g} MB. Save less in it."
-        )
-
-
-def may_be_unfinished(path: Path, suffixes: tuple[str, ...]) -> bool:
-    """Whether more bytes, or its final name, could still make an unusable file good."""
-    if not path.name.lower().endswith(suffixes):
-        return True
-    try:
-        with path.open("rb") as stream:
-            head, size = stream.read(LONGEST_HEADER), os.fstat(stream.fileno()).st_size
-        for start, end in _PICTURE_ENDS.items():
-            if head.startswith(start):
-                return end not in _tail(path)
-        if head.startswith(_ZIP):
-            return not zipfile.is_zipfile(path)
-    except OSError:
-        return True
-    if head.startswith(_NPY):
-        return size < _declared_size(head)
-    # HDF5 writes anywhere in a file, and some tools fill one with zeros first.
-    return head.startswith(_HDF5) or size < len(_NPY) or not head.strip(b"\0")
-
-
-def _tail(path: Path) -> bytes:
-    with path.open("rb") as stream:
-        stream.seek(max(path.stat().st_size - 12, 0))
-        return stream.read()
-
-
-def _declared_size(head: bytes) -> float:
-    try:
-        offset, shape, _, dtype = layout_of(head)
-        return 0 if dtype.hasobject else offset + float(np.prod(shape, dtype=float)) * dtype.itemsize
-    except Exception:  # NumPy evaluates the header, which fails in many ways
-        return LONGEST_HEADER
+def _objection(entry: os.DirEntry[str], status: os.stat_result) -> tuple[str, str] | None:
+    """The reason to leave an entry unread, and the remedy."""
+    if stat.S_ISDIR(status.st_mode):
+        return "It is a folder, and the daemon ignores what is in it.", "Put its files directly in the inbox."
+    if not stat.S_ISREG(status.st_mode):
+        return "It is not a plain file, so the daemon ignores it.", "Remove it from the inbox."
+    is_private_link = entry.is_symlink() and not status.st_mode & stat.S_IROTH
+    if is_private_link and entry.stat(follow_symlinks=False).st_uid not in (0, status.st_uid):
+        return "It is a link to another user's private file.", "Put the file itself in the inbox."
+    return None

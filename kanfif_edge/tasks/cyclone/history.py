@@ -15,6 +15,8 @@ Row = Tuple[float, ...]  # the values of TRACK_FEATURES
 TOLERANCE = timedelta(minutes=20)  # between a slot of the window and the observation that fills it
 _LONGEST_BRIDGE = 2 * (STEP + TOLERANCE)
 LOOKBACK = STEP * (STEPS - 1) + _LONGEST_BRIDGE  # no older observation can enter a window
+OPENING = STEP * (STEPS - 1) - TOLERANCE  # of a storm, before which it can have no window
+NEW_STORM_AFTER = timedelta(days=30)  # names recur, years apart
 
 BRIDGED, JUMPS, UNEVEN = "history_bridged", "track_jumps", "track_not_3_hourly"
 FLAGS = (BRIDGED, JUMPS, UNEVEN)

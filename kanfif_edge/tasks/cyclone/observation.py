@@ -12,6 +12,7 @@ import numpy as np
 
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.arrays import read_npy, read_npz
+from kanfif_edge.files.names import name_of
 from kanfif_edge.tasks.cyclone.layout import IMAGE_SHAPE, TRACK_FEATURES
 
 SUFFIXES = (".npy", ".npz")
@@ -60,7 +61,7 @@ def format_name(observation: Observation) -> str:
 def read_observation(path: Path) -> Observation:
     """Everything but the image."""
     if not _is_archive(path):
-        return parse_name(path.name)
+        return parse_name(name_of(path))
     arrays = read_npz(path, MAX_OBSERVATION_BYTES, ("storm", "time", "track"))
     track = arrays["track"]
     if track.dtype.kind not in "fiu" or track.size != len(TRACK_FEATURES):

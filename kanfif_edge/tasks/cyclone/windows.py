@@ -16,14 +16,13 @@ from kanfif_edge.files.listing import data_files
 from kanfif_edge.tasks.base import Arrays, Item, Scan, Skipped
 from kanfif_edge.tasks.cyclone.history import (
     LOOKBACK,
-    TOLERANCE,
+    NEW_STORM_AFTER,
+    OPENING,
     Row,
     distance_km,
     is_within_reach,
     match_history,
-    window_times,  # noqa: F401 (until the daemon takes it from history)
 )
-from kanfif_edge.tasks.cyclone.layout import STEP, STEPS
 from kanfif_edge.tasks.cyclone.observation import (
     SUFFIXES,
     Observation,
@@ -35,9 +34,6 @@ from kanfif_edge.tasks.cyclone.ranges import AUTHORS_FIXED, POSSIBLE, Ranges, re
 from kanfif_edge.tasks.cyclone.scaling import check_track
 from kanfif_edge.tasks.times import format_time
 
-NEW_STORM_AFTER = timedelta(days=30)  # names recur, years apart
-
-_OPENING = STEP * (STEPS - 1) - TOLERANCE  # of a storm, before which it can have no window
 _POSSIBLE = tuple(POSSIBLE.values())
 
 
@@ -137,7 +133,7 @@ def _series_entries(folder: Path, names: list[str], bridge: bool) -> Iterator[It
             rotation = (observation.rotation,) if observation.rotation else ()
             yield Item(name, key, read, observation.labels, rotation + history.flags)
         else:
-            opens_storm = time - start < _OPENING and (time in used or start in used)
+            opens_storm = time - start < OPENING and (time in used or start in used)
             yield _without_history(folder / name, history.fault, opens_storm)
 
 

@@ -1,16 +1,19 @@
 from __future__ import annotations
 
+import logging
 import os
+import time
 from pathlib import Path
 from typing import Optional
 
 import typer
 
-from kanfif_edge.cli.options import BUNDLE, RUNTIME
+from kanfif_edge.cli.options import RUNTIME
+from kanfif_edge.cli.update import MODEL
 
 
 def command(
-    bundle: Path = BUNDLE,
+    bundle: Path = MODEL,
     state: Path = typer.Option(..., metavar="DIR", help="Where the daemon keeps its journal and models."),
     inbox: Optional[str] = typer.Option(
         None, metavar="DIR", help="The folder that it takes files out of. By default, `inbox` in --state."
@@ -25,6 +28,9 @@ def command(
         help="auto, the default, moves to the CPU while the NPU fails; the others never fall back.",
     ),
     runtime: Optional[str] = RUNTIME,
+    trust: Optional[Path] = typer.Option(
+        None, metavar="PUBLIC.pem", help="Take only new models that `pack` signed with this Ed25519 key."
+    ),
     config: Optional[Path] = typer.Option(None, metavar="FILE", help="TOML settings. Options override them."),
 ) -> None:
     """Run the on-board daemon: an inbox and HTTP in, a journal out.
@@ -38,9 +44,14 @@ def command(
     from kanfif_edge.daemon.config import read_config
     from kanfif_edge.daemon.serve import serve
 
+    stamped = logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%SZ")
+    stamped.converter = time.gmtime
+    for handler in logging.getLogger("kanfif_edge").handlers:
+        handler.setFormatter(stamped)
     options = {
         "device": device,
         "runtime": runtime,
+        "trust": trust,
         "inbox.folder": inbox,
         "http.host": host,
         "http.port": port,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ipaddress
+import os
 from pathlib import Path
 from typing import Any, Optional
 
@@ -61,6 +62,7 @@ class Config(Settings):
     device: str = "auto"
     runtime: Optional[str] = None
     threads: int = Field(1, ge=1)
+    trust: Optional[Path] = None  # the public keys that must have signed any new model
     http: HttpConfig = Field(default_factory=lambda: HttpConfig.model_validate({}))
     inbox: InboxConfig = Field(default_factory=lambda: InboxConfig.model_validate({}))
     storage: StorageConfig = Field(default_factory=lambda: StorageConfig.model_validate({}))
@@ -70,8 +72,10 @@ class Config(Settings):
 def read_config(path: Path | None, options: dict[str, Any]) -> Config:
     """`options` has keys such as "http.port"; those that are not None override the file."""
     content = read_toml(path, Config).model_dump() if path else {}
-    if path and content["inbox"]["folder"]:
-        content["inbox"]["folder"] = path.parent / content["inbox"]["folder"].expanduser()
+    for table, key in ((content["inbox"], "folder"), (content, "trust")) if path else ():
+        if path and table[key]:
+            # The file is UTF-8, whatever the locale takes names to be.
+            table[key] = path.parent / Path(os.fsdecode(str(table[key]).encode())).expanduser()
     for name, value in options.items():
         section, _, key = name.rpartition(".")
         if value is not None:

@@ -7,13 +7,18 @@ import json
 import logging
 import os
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Iterator
 
+from kanfif_edge import __version__
 from kanfif_edge.daemon.config import Config
 from kanfif_edge.daemon.http.server import serving
 from kanfif_edge.daemon.inbox.quota import drop_ballast
-from kanfif_edge.daemon.models.startup import start_keeper
+from kanfif_edge.daemon.journal import Journal
+from kanfif_edge.daemon.models.startup import Startup
+from kanfif_edge.daemon.records import Records
+from kanfif_edge.daemon.report import answering
 from kanfif_edge.daemon.running import Daemon
 from kanfif_edge.daemon.state import ADDRESS, DAEMON_LOCK, create_state, locked, remove
 from kanfif_edge.daemon.status import Health
@@ -29,11 +34,13 @@ _log = logging.getLogger(__name__)
 
 
 def serve(bundle: Path, state: Path, config: Config) -> None:
-    """Returns after SIGTERM or SIGINT."""
+    """Returns after SIGTERM, SIGINT or SIGHUP."""
     steady_heap()
     health, stop, notifier = Health(), StopSignal(), Notifier()
-    for number in (signal.SIGTERM, signal.SIGINT):
+    is_under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+    for number in (signal.SIGTERM, signal.SIGINT, *[signal.SIGHUP] * (not is_under_nohup)):
         signal.signal(number, lambda *_: stop.set())
+    keys = _trusted_keys(config.trust)
     inbox = create_state(state, config.inbox.folder, bundle)
     refusal = f"Another daemon is already running on {state}. Stop it, or give this one its own state folder."
     with ExitStack() as cleanup:
@@ -41,19 +48,56 @@ def serve(bundle: Path, state: Path, config: Config) -> None:
         remove(state / ADDRESS)
         cleanup.callback(remove, state / ADDRESS)
         drop_ballast(state)
-        keeper, recorder = start_keeper(bundle, state, config, health)
-        cleanup.callback(recorder.close)
+        startup = Startup(bundle, state, keys, health)
+        recorder = cleanup.enter_context(startup.journal)
+        records = Records(recorder, health)
+        cleanup.enter_context(_end_on_record(state, records, health))
+        last = next((event for event in recorder.events() if event.code in ("start", "stop")), None)
+        keeper = startup.start_keeper(config)
         cleanup.callback(keeper.close)
-        daemon = Daemon(state, inbox, keeper, recorder, health, stop, notifier.watchdog_seconds)
+        if last and last.code == "start":
+            health.event(
+                "stop", "The last run ended without a stop: a kill, a crash or a power cut.", "warning"
+            )
+        health.event(
+            "start", f"Started {__version__} with model {keeper.model_hash[:12]} on {keeper.device}."
+        )
+        health.resolve("checks")
+        records.save()
+        daemon = Daemon(
+            state, inbox, keeper, startup.journal, records, health, stop, notifier.watchdog_seconds
+        )
         cleanup.callback(daemon.drain)
         asyncio.run(_run(daemon, state, inbox, health, stop, notifier))
-    _log.info("Stopped.")
+
+
+def _trusted_keys(path: Path | None) -> tuple[str, ...]:
+    if path is None:
+        return ()
+    from kanfif_edge.daemon.models.signing import read_public_keys  # only --trust pays for loading OpenSSL
+
+    return read_public_keys(path)
+
+
+@contextmanager
+def _end_on_record(state: Path, records: Records, health: Health) -> Iterator[None]:
+    """So that `status` can say why the daemon is not running."""
+    try:
+        yield
+        health.event("stop", "Stopped.")
+    except (KanfifError, OSError) as error:
+        health.report("worker", f"The daemon ended on an error. {error}", severity="error")
+        raise
+    finally:
+        if Journal.exists(state):  # a first start that fails leaves none
+            records.save(at_once=True)
 
 
 async def _run(
     daemon: Daemon, state: Path, inbox: Path, health: Health, stop: StopSignal, notifier: Notifier
 ) -> None:
-    async with serving(daemon) as port:
+    is_private = daemon.config.http.token is not None
+    async with serving(daemon) as port, answering(state, daemon.status, is_private):
         host = daemon.config.http.host
         try:
             with atomic_file(state / ADDRESS) as draft:
@@ -80,11 +124,12 @@ async def _watch(daemon: Daemon, health: Health, stop: StopSignal, notifier: Not
     while not stop.is_set:
         if not daemon.is_whole and not stop.is_set:
             raise KanfifError("A thread of the daemon has died. Start the daemon again.")
+        daemon.look_for_stalls()
         beats = daemon.beats
         if notifier.watchdog_seconds and all(now > then for now, then in zip(beats, fed)):
             fed = beats
             notifier.send("WATCHDOG=1")
-        news = " ".join(map(str, health.problems)) or "Serving."
+        news = " ".join(map(str, health.problems[:3])) or "Serving."
         if news != told:
             told = news
             notifier.send(f"STATUS={news}")

@@ -19,7 +19,7 @@ class Answer(NamedTuple):
 
 class Service(ABC):
     config: Config
-    task: Task  # its names and shapes hold across updates
+    task: Task  # the current model's; its names and shapes hold across updates
     journal: Journal  # its calls block, so long reads belong in an executor
 
     @abstractmethod

@@ -30,12 +30,12 @@ KINDS = {
     "storm": "A storm is stuck",
     "ignored": "Something in the inbox is ignored",
     "file": "A file stays in the inbox",
-    "journal": "The journal was damaged",
+    "journal": "The journal is damaged",
     "lost": "Data was dropped",
     "other": "Something else",
     "scan": "A scan gave no fix",
 }
-PAST_KINDS = ("revert", "journal", "lost")  # nothing ends these but `dismiss`
+PAST_KINDS = ("revert", "lost")  # they tell of the past, so `dismiss` clears them
 SHOWN_EVENTS = 20
 
 # Totals since the daemon started.
@@ -103,6 +103,7 @@ class Health:
 
     def __init__(self) -> None:
         self.counters = dict.fromkeys(COUNTERS, 0)
+        self.counted_at: dict[str, float] = {}  # when each counter last rose, by `time.monotonic`
         self._problems: dict[tuple[str, str], Problem] = {}
         self._events: deque[Event] = deque(maxlen=SHOWN_EVENTS)
         self._unsaved: deque[Event] = deque(maxlen=_MOST_UNSAVED_EVENTS)
@@ -130,6 +131,8 @@ class Health:
     def count(self, counter: str, amount: int = 1) -> None:
         with self._lock:
             self.counters[counter] += amount
+            if amount:
+                self.counted_at[counter] = time.monotonic()
 
     def report(
         self, kind: str, reason: str, remedy: str | None = None, subject: str = "", severity: str = "warning"
@@ -178,21 +181,22 @@ class Health:
                 self._events.append(Event(_utc_now(), severity, kind, text))
                 self._unsaved.append(self._events[-1])
 
-    def restore(self, problems: Iterable[Problem], events: Iterable[Event]) -> None:
+    def restore(self, problems: Iterable[Problem]) -> None:
         """Puts what an earlier run left before what this one has found."""
         with self._lock:
             self._problems = {**{problem[:2]: problem for problem in problems}, **self._problems}
-            self._events = deque([*events, *self._events], SHOWN_EVENTS)
 
     def unsaved_events(self) -> list[Event]:
         with self._lock:
             return list(self._unsaved)
 
-    def mark_saved(self, events: Iterable[Event]) -> None:
+    def note_stored(self, saved: Iterable[Event], newest: Iterable[Event]) -> None:
+        """The events `saved` are on record, which now ends in `newest`."""
         with self._lock:
-            for event in events:
+            for event in saved:
                 with suppress(ValueError):  # newer ones have pushed it out
                     self._unsaved.remove(event)
+            self._events = deque([*newest, *self._unsaved], SHOWN_EVENTS)
 
     def _list(self, problem: Problem) -> None:
         subject, reason, remedy = map(_as_text, problem[1:4])

@@ -9,13 +9,16 @@ import pytest
 from kanfif_edge.ascend import discovery
 from kanfif_edge.daemon.config import Config
 from kanfif_edge.daemon.models import keeper as keeper_module
+from kanfif_edge.daemon.models.choice import Choice
 from kanfif_edge.daemon.models.keeper import Keeper, State
-from kanfif_edge.daemon.models.store import Choice, Loaded, ModelStore
+from kanfif_edge.daemon.models.store import Loaded, ModelStore
 from kanfif_edge.daemon.models.suspects import Suspects
 from kanfif_edge.daemon.status import Health, UnavailableError
 from kanfif_edge.errors import DeviceError
 from kanfif_edge.runtime.devices import devices_for
 from kanfif_edge.runtime.known_answers import WrongAnswers
+
+BUNDLE = SimpleNamespace(manifest=SimpleNamespace(synthetic=False))
 
 
 class Rig:
@@ -28,16 +31,17 @@ class Rig:
         self.store, self.suspects = mock.create_autospec(ModelStore)(None), mock.Mock(Suspects)
         self.store.load.side_effect, self.store.folder = self._load, Path("models")
         self.store.damage.return_value, self.store.repair.return_value = None, 0
+        self.store.describe.return_value = None
         config = Config(device=device, healing={"max_restarts": 1})
         choice = Choice(active="old", named="old", named_path="bundle")
         self.keeper = Keeper(config, self.store, choice, self.suspects, self.health)
         self.keeper.start()
 
-    def _load(self, model_id, name, config):
+    def _load(self, model_id, name, config, keys):
         for device in devices_for(name):
             if not {device.name, model_id} & self.broken:
                 self.workers.append(
-                    SimpleNamespace(model_hash=model_id, device=device.name, close=mock.Mock())
+                    SimpleNamespace(model_hash=model_id, device=device.name, bundle=BUNDLE, close=mock.Mock())
                 )
                 return Loaded(model_id, self.workers[-1])
         raise DeviceError("It is broken.")
@@ -45,6 +49,9 @@ class Rig:
     def fail(self, error=DeviceError):
         assert self.keeper.fail(self.keeper.loaded, error("It failed."))
         return self.seen()
+
+    def switch(self, model_id):
+        self.keeper.change(lambda choice: choice.switched_to(model_id))
 
     def after(self, seconds):
         self.now += seconds
@@ -99,7 +106,7 @@ def test_a_named_device_stays_down_and_is_tried_ever_more_rarely(rig):
 @pytest.mark.parametrize("rig", ["cpu"], indirect=True)
 @pytest.mark.parametrize(("seconds", "survivor"), [(599, "old"), (600, "new")])
 def test_a_model_is_reverted_only_during_its_trial(rig, seconds, survivor):
-    rig.keeper.switch("new")
+    rig.switch("new")
     rig.after(seconds)
     rig.keeper.check_passed(rig.keeper.loaded, 7)
     rig.suspects.check_passed.assert_called_once_with(7)
@@ -111,7 +118,7 @@ def test_a_switch_that_cannot_be_proved_or_recorded_changes_nothing(rig):
     rig.broken, rig.store.write_choice.side_effect = {"new"}, OSError
     for model_id, error in (("new", DeviceError), ("newer", OSError)):
         with pytest.raises(error):
-            rig.keeper.switch(model_id)
+            rig.switch(model_id)
         assert rig.seen() == (State.SERVING, "old", "npu")
 
 

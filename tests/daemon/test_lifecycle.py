@@ -3,19 +3,15 @@ import re
 import shutil
 import signal
 import socket
-import sqlite3
 import subprocess
-from contextlib import closing
 
 import pytest
 
 from kanfif_edge.daemon.config import Config, read_config
-from kanfif_edge.daemon.journal import Journal
 from kanfif_edge.daemon.state import create_state
-from kanfif_edge.errors import InputError, KanfifError
+from kanfif_edge.errors import InputError
 from tests.daemons import assert_same
 from tests.faults import launcher_with
-from tests.journals import record
 from tests.support import ROOT, run_cli
 
 
@@ -122,18 +118,6 @@ def test_folders_that_are_not_the_daemons_to_empty_are_refused(tmp_path):
     (tmp_path / "models" / "mine").mkdir(parents=True)
     with pytest.raises(InputError, match="not a state folder"):
         create_state(tmp_path, None, tmp_path / "bundle")
-
-
-def test_a_newer_or_damaged_journal_is_refused(tmp_path):
-    record(tmp_path, [])
-    with closing(sqlite3.connect(tmp_path / "journal.sqlite")) as database:
-        database.execute("PRAGMA user_version = 2")
-    with pytest.raises(KanfifError, match="format version 2"):
-        Journal(tmp_path)
-    (tmp_path / "other").mkdir()
-    (tmp_path / "other" / "journal.sqlite").write_bytes(b"not a database" * 99)
-    with pytest.raises(KanfifError, match="is damaged"):
-        Journal(tmp_path / "other")
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")

@@ -8,7 +8,7 @@
 | DOWN              | A model on trial does the same                | Either, with the previous model     |
 | DOWN              | Nothing starts                                | DOWN; `tend` tries ever more rarely |
 | FALLBACK          | `tend` finds that the NPU works again         | SERVING                             |
-| SERVING, FALLBACK | `switch`, or `check_files` finding damage     | The same, with a new worker         |
+| SERVING, FALLBACK | `change`, or `check_files` finding damage     | The same, with a new worker         |
 | Any               | `close`                                       | STOPPED                             |
 """
 
@@ -18,15 +18,16 @@ import logging
 import threading
 from contextlib import contextmanager
 from enum import Enum
-from pathlib import Path
 from time import monotonic
 from typing import Any, Callable, Iterator, TypeVar
 
+from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.daemon.config import Config
+from kanfif_edge.daemon.models.choice import Choice
 from kanfif_edge.daemon.models.recent import Recent
-from kanfif_edge.daemon.models.store import Choice, Loaded, ModelStore
+from kanfif_edge.daemon.models.store import Loaded, ModelStore
 from kanfif_edge.daemon.models.suspects import Suspects
-from kanfif_edge.daemon.status import Health, UnavailableError
+from kanfif_edge.daemon.status import Health, Problem, UnavailableError
 from kanfif_edge.daemon.system import trim_heap
 from kanfif_edge.errors import BundleError, DeviceError, KanfifError
 from kanfif_edge.runtime.devices import devices_for
@@ -36,6 +37,13 @@ T = TypeVar("T")
 
 _FORGIVEN_AFTER_SECONDS = 3600
 _LONGEST_BACKOFF_SECONDS = 30
+_NPU_REMEDY = "It will be tried again; `kanfif-edge doctor` looks for the cause."
+_SYNTHETIC = Problem(
+    "model",
+    "",
+    "It was trained on synthetic data, so its results say nothing of the real world.",
+    "Send one that was trained on real data with `kanfif-edge update`.",
+)
 
 _log = logging.getLogger(__name__)
 
@@ -57,6 +65,7 @@ class Keeper:
         self.state, self.recent = State.DOWN, Recent(store.folder, config.storage)
         self.loaded: Loaded | None = None
         self.model_hash, self.device = "", config.device  # the last worker's, even while there is none
+        self.bundle: Bundle | None = None  # likewise
         self.preferred, *others = devices_for(config.device)
         self._fallback = others[0].name if others else None
         self._health, self._healing = health, config.healing
@@ -102,7 +111,7 @@ class Keeper:
                     return
             self._repair_active()
             try:
-                loaded = self.store.load(self.choice.active, device, self.config)
+                loaded = self._load(self.choice.active, device)
             except (BundleError, DeviceError) as error:
                 blamed = self.choice.on_trial or isinstance(error, BundleError)
                 if not (blamed and self._revert(device, f"it cannot start. {str(error).rstrip('.')}")):
@@ -116,7 +125,7 @@ class Keeper:
             if loaded is not self.loaded:
                 return False
             self.state, self.loaded = State.DOWN, None
-            _log.warning("Replacing the worker. %s", error)
+            self._health.event("worker", f"Replacing the worker. {error}", "error")
             if isinstance(error, WrongAnswers):
                 self.suspects.check_failed()
             loaded.model.close()
@@ -135,9 +144,9 @@ class Keeper:
         elif self.state is State.FALLBACK:
             self._retry_at = monotonic() + self._healing.npu_retry_seconds
             try:
-                self._serve(self.store.load(self.choice.active, self.preferred.name, self.config))
+                self._serve(self._load(self.choice.active, self.preferred.name))
             except DeviceError as error:
-                self._health.report("npu", f"Running on the CPU until the NPU works. {error}")
+                self._health.report("npu", f"Running on the CPU until the NPU works. {error}", _NPU_REMEDY)
 
     def check_files(self, loaded: Loaded) -> bool:
         """Whether the active model's files were intact. Repairs them, and the previous model's."""
@@ -147,7 +156,7 @@ class Keeper:
             return True
         # The worker may have been loaded from the bad file. It serves on only if nothing can replace it.
         try:
-            fresh = self.store.load(loaded.model_id, loaded.model.device, self.config)
+            fresh = self._load(loaded.model_id, loaded.model.device)
         except KanfifError:
             self._revert(loaded.model.device, "its files are damaged beyond repair")
         else:
@@ -160,18 +169,22 @@ class Keeper:
         with self.while_in_service(loaded):
             self.suspects.check_passed(sequence)
             if self.choice.on_trial and monotonic() - self._chosen_at >= self._healing.trial_seconds:
-                self.choose(self.choice.model_copy(update={"on_trial": False}))
-                _log.info("Model %s has passed its trial.", self.model_hash[:12])
+                self.choose(self.choice.but(on_trial=False))
+                self._health.event("update", f"Model {self.model_hash[:12]} has passed its trial.")
             self.store.write_choice(self.choice)  # which repairs its copies
 
-    def switch(self, model_id: str, named_path: str | None = None) -> None:
-        """Proves a stored model and serves it, on trial. `named_path` marks the one that `serve` names."""
-        self.store.require_room([model_id, self.choice.active], self.config.storage)
-        # On the device in use, so that `auto` cannot hide a model that the NPU gets wrong.
-        loaded = self.store.load(model_id, self.device, self.config)
+    def change(self, edit: Callable[[Choice], Choice]) -> None:
+        """Edits the choice. A model that this makes the active one is proved first, and then serves."""
         with self._changing:
-            choice = self.choice.switched_to(model_id)
-            old = self._install(loaded, choice.naming(model_id, named_path) if named_path else choice)
+            wanted = edit(self.choice)
+            if wanted.active == self.choice.active and self.bundle:
+                self.choose(wanted)
+                return
+        self.store.require_room([wanted.active, wanted.previous or wanted.active], self.config.storage)
+        # On the device in use, so that `auto` cannot hide a model that the NPU gets wrong.
+        loaded = self._load(wanted.active, self.device)
+        with self._changing:
+            old = self._install(loaded, edit(self.choice))
         _release(old)
 
     def choose(self, choice: Choice) -> None:
@@ -180,13 +193,18 @@ class Keeper:
                 self.store.write_choice(choice)
             if choice.active != self.choice.active:
                 self._chosen_at = monotonic()
-                self._health.resolve("files")
             self.choice = choice
+            for problem in self._health.of_kind("files"):
+                if problem.subject not in (choice.active, choice.previous):
+                    self._health.resolve("files", subject=problem.subject)
 
     def close(self) -> None:
         with self._changing:
             old, self.loaded, self.state = self.loaded, None, State.STOPPED
         _release(old)
+
+    def _load(self, model_id: str, device: str) -> Loaded:
+        return self.store.load(model_id, device, self.config, self.choice.keys_for(model_id))
 
     def _await_worker(self) -> Loaded:
         with self._changing:  # waits out a replacement
@@ -200,7 +218,7 @@ class Keeper:
         try:
             self.start()
         except (KanfifError, OSError) as error:
-            self._health.report("worker", f"No worker can be started. {error}")
+            self._health.report("worker", f"No worker can be started. {error}", severity="error")
             self._retry_at = monotonic() + self._backoff
             self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF_SECONDS)
 
@@ -210,14 +228,19 @@ class Keeper:
             failed, previous = self.choice.active, self.choice.previous
             if previous is None:
                 return False
+            known = self.store.describe(failed)
+            name = known.manifest.model_hash[:12] if known else self.model_hash[:12] or failed
             try:
-                loaded = self.store.load(previous, device, self.config)
+                loaded = self._load(previous, device)
                 _release(self._install(loaded, self.choice.reverted_to(previous)))
             except (KanfifError, OSError) as error:
-                _log.warning("Cannot revert to the previous model. %s", error)
+                self._health.event("revert", f"Cannot revert to the previous model. {error}", "error")
                 return False
             self._health.count("reverts")
-            self._health.report("revert", f"Reverted from the model {failed}, because {reason}.")
+            remedy = (
+                "Send a sound model with `kanfif-edge update`, or keep this one with `kanfif-edge dismiss`."
+            )
+            self._health.report("revert", f"Reverted from it, because {reason}.", remedy, f"Model {name}")
             return True
 
     def _serve(self, loaded: Loaded) -> None:
@@ -242,34 +265,38 @@ class Keeper:
         self.state, self._backoff = State.FALLBACK if self.npu_fallback else State.SERVING, 1.0
         self._health.resolve("worker")
         _log.info("Model %s is running on %s.", model_hash[:12], device)
+        self.bundle = loaded.model.bundle
+        doubts = [_SYNTHETIC._replace(subject=f"Model {model_hash[:12]}")] * self.bundle.manifest.synthetic
+        self._health.replace("model", doubts)
         if self.state is State.SERVING:
             self._health.resolve("npu", "Back on the NPU.")
         elif not was_fallback:
             self._retry_at = monotonic() + self._healing.npu_retry_seconds
             self._health.count("npu_fallbacks")
-            self._health.report("npu", "Running on the CPU, as the NPU failed. It will be tried again.")
+            self._health.report("npu", "Running on the CPU, as the NPU failed.", _NPU_REMEDY)
         return old
 
     def _repair_active(self) -> bool:
         """Whether there was nothing to repair."""
         damage = self.store.damage(self.choice.active)
         if damage:
-            _log.warning("%s", damage)
+            self._health.event("files", damage, "warning")
             self.suspects.check_failed()
             self._repair(self.choice.active)
         else:
-            self._health.resolve("files")
+            self._health.resolve("files", subject=self.choice.active)
         return not damage
 
     def _repair(self, model_id: str) -> None:
         try:
-            repaired = self.store.repair(model_id, Path(self.choice.named_path))
+            repaired = self.store.repair(model_id, self.choice.named_folder)
         except (BundleError, OSError) as error:
-            self._health.report("files", f"Cannot repair the model's files. {error}")
+            self._health.report("files", f"Cannot repair the model's files. {error}", subject=model_id)
         else:
+            self._health.resolve("files", subject=model_id)
             if repaired:
                 self._health.count("repaired_files", repaired)
-                _log.info("Restored %d of the model's files from a verified copy.", repaired)
+                self._health.event("files", f"Restored {repaired} of the model's files from a verified copy.")
 
 
 def _release(old: Loaded | None) -> None:

@@ -19,7 +19,8 @@ from kanfif_edge.tasks.base import Arrays
 
 ROUTES = ("inbox", "http")
 
-_MOST_SAMPLES, _MOST_BYTES, _QUOTA_SHARE = 64, 4 * MB, 0.01  # for each route
+# For each route. A sample that is over the usual bytes is kept alone.
+_MOST_SAMPLES, _USUAL_BYTES, _LARGEST_SAMPLE, _QUOTA_SHARE = 64, 4 * MB, 16 * MB, 0.01
 
 
 class _Allowance:
@@ -41,7 +42,7 @@ class Recent:
 
     def __init__(self, folder: Path, storage: StorageConfig) -> None:
         self._folder, self._reserve = folder, storage.reserve_mb * MB
-        self._most_bytes = min(_MOST_BYTES, int(storage.quota_mb * MB * _QUOTA_SHARE))
+        self._most_bytes = min(_LARGEST_SAMPLE, int(storage.quota_mb * MB * _QUOTA_SHARE))
         self._unsaved: dict[str, list[Arrays]] = {}  # single samples, oldest first
         self._lock = threading.Lock()
         # Under load, copies would cost time and writes would wear the flash.
@@ -72,7 +73,7 @@ class Recent:
                 sample for sample in read_recent(self._folder, route) if _layout(sample) == _layout(new[-1])
             ]
             samples = [*old, *(each for each in new if _layout(each) == _layout(new[-1]))]
-            samples = samples[-self._room(new[-1]) :]
+            samples = samples[-max(self._room(new[-1]), 1) :]
             arrays: dict[str, Any] = {
                 f"input.{name}": np.concatenate([each[name] for each in samples]) for name in new[-1]
             }
@@ -84,13 +85,13 @@ class Recent:
     def _room(self, arrays: Arrays) -> int:
         """How many such samples a route keeps."""
         size = sum(array[:1].size * max(array.itemsize, 4) for array in arrays.values())
-        return min(_MOST_SAMPLES, self._most_bytes // max(size, 1))
+        return min(_MOST_SAMPLES, min(self._most_bytes, max(size, _USUAL_BYTES)) // max(size, 1))
 
 
 def read_recent(folder: Path, route: str) -> list[Arrays]:
     """A route's saved samples, oldest first, each as a batch of one. A damaged file holds none."""
     try:
-        arrays = read_npz(_path(folder, route), 4 * _MOST_BYTES)
+        arrays = read_npz(_path(folder, route), 4 * _LARGEST_SAMPLE)
     except (InputError, OSError):
         return []
     count = min(map(len, arrays.values()), default=0)

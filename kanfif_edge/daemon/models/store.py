@@ -2,50 +2,25 @@
 
 from __future__ import annotations
 
-import json
-import logging
 import shutil
-from contextlib import suppress
 from pathlib import Path
-from typing import Iterable, NamedTuple, Optional
+from typing import Iterable, NamedTuple, Sequence
 
 from kanfif_edge.bundle.folder import MANIFEST, Bundle
-from kanfif_edge.bundle.manifest import Manifest, content_hash, read_manifest
+from kanfif_edge.bundle.manifest import Manifest, read_manifest
 from kanfif_edge.daemon.config import MB, Config, StorageConfig
-from kanfif_edge.daemon.journal import Signature
-from kanfif_edge.daemon.state import CHOICE, MODELS, size_on_disk
+from kanfif_edge.daemon.models.choice import Choice, read_choice, write_choice
+from kanfif_edge.daemon.models.offers import Offer, id_of
+from kanfif_edge.daemon.models.packs import HEAD, stored_head, unpack
+from kanfif_edge.daemon.state import MODELS, size_on_disk
 from kanfif_edge.errors import BundleError, InputError
 from kanfif_edge.files.atomic import atomic_file, remove_drafts, sync
 from kanfif_edge.files.hashes import file_sha256
-from kanfif_edge.files.settings import Versioned, validate
 from kanfif_edge.runtime.model import Model, load
 
 COPIES = ("main", "spare")
 
 _LEAST_ROOM = 3 * MB  # beside the models: the journal, its log, and an image or so
-
-_log = logging.getLogger(__name__)
-
-
-class Choice(Versioned):
-    """Which model serves. Writing this record is what switches models."""
-
-    active: str
-    previous: Optional[str] = None
-    on_trial: bool = False
-    named: str  # the ID of the bundle that `serve` last named
-    named_path: str
-
-    def switched_to(self, model_id: str) -> Choice:
-        if model_id == self.active:
-            return self
-        return self.model_copy(update={"active": model_id, "previous": self.active, "on_trial": True})
-
-    def reverted_to(self, model_id: str) -> Choice:
-        return self.model_copy(update={"active": model_id, "previous": None, "on_trial": False})
-
-    def naming(self, model_id: str, path: str) -> Choice:
-        return self.model_copy(update={"named": model_id, "named_path": path})
 
 
 class Loaded(NamedTuple):
@@ -59,81 +34,90 @@ class Loaded(NamedTuple):
         self.model.queue.confirm(self.model.queue.session())
 
 
-def id_of(manifest: Manifest) -> str:
-    """Names a stored model's folder. Unlike the model's hash, it changes when an .om is added or chosen."""
-    content = [manifest.files, manifest.task.model_dump(mode="json")]
-    choices = {chip: choice.model_dump() for chip, choice in manifest.choices.items()}
-    return content_hash([*content, choices] if choices else content)[:16]
-
-
-def require_signature(bundle: Bundle, served: Signature, state: Path) -> None:
-    offered = Signature.of(bundle.task)
-    for field in Signature.model_fields:
-        if getattr(offered, field) != getattr(served, field):
-            raise InputError(
-                f"{bundle.path} has the {field} {getattr(offered, field)}, but {state} holds results for "
-                f"{getattr(served, field)}. Give that model a state folder of its own."
-            )
-
-
 class ModelStore:
     def __init__(self, state: Path) -> None:
-        self.folder = state / MODELS
-        self.used = self.size()  # as of the last `prune` or `measure`
+        self.folder = state.absolute() / MODELS
+        self.measure()
 
     def copies(self, model_id: str) -> list[Path]:
         return [self.folder / model_id / copy for copy in COPIES]
 
-    def load(self, model_id: str, device: str, config: Config) -> Loaded:
-        """Proves the model on `device`, in a new worker: its hashes, then all of its known answers."""
-        main, spare = self.copies(model_id)
-        try:
-            return Loaded(model_id, _load(main, device, config))
-        except BundleError:  # the disk may be too full for a repair
-            return Loaded(model_id, _load(spare, device, config))
-
     def read_choice(self) -> Choice | None:
-        """None if there is none, or if both of its copies are damaged."""
-        for path in self._choice_paths():
-            try:
-                seal, _, text = path.read_bytes().decode().partition("\n")
-            except (OSError, UnicodeError):
-                continue
-            if seal == content_hash(text):
-                return validate(Choice, json.loads(text), path)
-            _log.warning("%s is damaged.", path)
-        return None
+        return read_choice(self.folder)
 
     def write_choice(self, choice: Choice) -> None:
-        """Writes the copies that differ from `choice`, and so also repairs them."""
-        text = choice.model_dump_json(indent=1)
-        content = f"{content_hash(text)}\n{text}".encode()
-        main, spare = self._choice_paths()
-        _ensure_content(main, content)
-        with suppress(OSError):  # the choice is made
-            _ensure_content(spare, content)
+        write_choice(self.folder, choice)
 
-    def stage(self, bundle: Bundle) -> str:
-        """Copies a bundle in, and returns its ID. Nothing uses it until a choice names it."""
-        model_id = id_of(bundle.manifest)
-        is_new = not (self.folder / model_id).exists()
+    def stored(self) -> list[str]:
+        """The IDs of the models here, the last to have come first."""
+        folders = [entry for entry in self.folder.glob("*") if self.describe(entry.name)]
+        return [entry.name for entry in sorted(folders, key=lambda entry: -entry.stat().st_mtime_ns)]
+
+    def describe(self, model_id: str) -> Offer | None:
+        """What a stored model states about itself, if either copy still does. Its files are not read."""
+        copies = self.copies(model_id)
+        manifest = next(filter(None, (_manifest_of(copy, model_id) for copy in copies)), None)
+        head = next(filter(None, map(stored_head, copies)), None)
+        return Offer(self.folder / model_id, manifest, head) if manifest else None
+
+    def open(self, model_id: str) -> Bundle:
+        """An intact copy. The disk may be too full to repair the other."""
+        main, spare = self.copies(model_id)
         try:
-            self.repair(model_id, bundle.path)
-        except OSError as error:
+            return _open_copy(main, model_id)
+        except BundleError:
+            return _open_copy(spare, model_id)
+
+    def load(self, model_id: str, device: str, config: Config, keys: Sequence[str] = ()) -> Loaded:
+        """Proves the model in a new worker: its hashes, its signature by one of `keys`, its known answers."""
+        bundle = self.open(model_id)
+        if keys:
+            head = next(filter(None, map(stored_head, self.copies(model_id))), None)
+            Offer(self.folder / model_id, bundle.manifest, head).require_signed(keys)
+        timeout = config.healing.hang_seconds
+        model = load(
+            bundle,
+            device,
+            config.threads,
+            runtime=config.runtime,
+            isolate=True,
+            timeout=timeout,
+            restart=False,
+        )
+        return Loaded(model_id, model)
+
+    def stage(self, offer: Offer) -> None:
+        """Copies or unpacks a model. Nothing uses it until a choice names it."""
+        folder = self.folder / offer.model_id
+        is_new = not folder.exists()
+        try:
+            if offer.head:
+                unpack(offer.path, offer.head, folder / COPIES[0])
+            self.repair(offer.model_id, offer.path)
+        except BaseException as error:
             if is_new:
-                shutil.rmtree(self.folder / model_id, ignore_errors=True)
+                shutil.rmtree(folder, ignore_errors=True)
+            if not isinstance(error, OSError):
+                raise
             raise InputError(
-                f"Cannot copy {bundle.path} into {self.folder}: {error.strerror}. Check the disk there."
+                f"Cannot copy {offer.path} into {self.folder}: {error.strerror}. Check the disk there."
             ) from None
-        for folder in (self.folder / model_id, self.folder, self.folder.parent):
-            sync(folder)
-        return model_id
+        for each in (folder, self.folder, self.folder.parent):
+            sync(each)
+
+    def as_named(self, message: object, model_id: str, path: str) -> str:
+        """A message about a stored model, in terms of the `path` that it came from, which outlasts it."""
+        text = str(message)
+        for folder in (*self.copies(model_id), self.folder / model_id):
+            text = text.replace(str(folder), path)
+        return text
 
     def size(self, model_id: str = "*") -> int:
         return sum(map(size_on_disk, self.folder.glob(f"{model_id}/*/*")))
 
     def measure(self) -> None:
-        self.used = self.size()
+        """Brings `used` up to date."""
+        self.used = self.size() + sum(map(size_on_disk, self.folder.glob("*.npz")))
 
     def require_room(self, model_ids: Iterable[str], storage: StorageConfig) -> None:
         needed = (sum(map(self.size, set(model_ids))) + _LEAST_ROOM) / MB
@@ -145,32 +129,38 @@ class ModelStore:
 
     def damage(self, model_id: str) -> str | None:
         """What is wrong with a stored model, if anything."""
+        copies = self.copies(model_id)
         try:
-            for copy in self.copies(model_id):
-                Bundle(copy)
-        except (BundleError, OSError) as error:
+            for copy in copies:
+                _open_copy(copy, model_id)
+        except BundleError as error:
             return str(error).partition(". ")[0] + "."
-        return None
+        main, spare = map(stored_head, copies)
+        return None if main == spare else f"A copy of {self.folder / model_id}'s {HEAD} is damaged."
 
     def repair(self, model_id: str, source: Path) -> int:
         """Replaces each bad file from whichever copy, or `source`, has it intact. Counts those replaced."""
-        origins = [*self.copies(model_id), source]
+        copies = self.copies(model_id)
+        origins = [*copies, source]
         manifests = {folder: _manifest_of(folder, model_id) for folder in origins}
         manifest = next(filter(None, manifests.values()), None)
         if manifest is None:
             raise _no_copy(self.folder / model_id, MANIFEST)
+        head = next(filter(None, map(stored_head, copies)), None)
 
         def intact(folder: Path, name: str) -> bool:
             if name == MANIFEST:
-                return manifests[folder] is not None
+                return manifests[folder] == manifest
+            if name == HEAD:
+                return stored_head(folder) == head
             try:
                 return file_sha256(folder / name) == manifest.files[name]
             except OSError:
                 return False
 
         repaired = 0
-        for name in (*manifest.files, MANIFEST):
-            bad = [copy for copy in self.copies(model_id) if not intact(copy, name)]
+        for name in (*manifest.files, HEAD, MANIFEST):
+            bad = [copy for copy in copies if not intact(copy, name)]
             good = (folder for folder in origins if folder not in bad and intact(folder, name))
             origin = next(good, None) if bad else None
             for copy in bad:
@@ -187,25 +177,21 @@ class ModelStore:
         for entry in self.folder.glob("*"):
             if entry.is_dir() and entry.name not in kept:
                 shutil.rmtree(entry)
-        for folder in (self.folder, *self.folder.glob("*/*/")):
+        for folder in (self.folder, *self.folder.glob("*/"), *self.folder.glob("*/*/")):
             remove_drafts(folder)
         self.measure()
 
-    def _choice_paths(self) -> list[Path]:
-        return [self.folder / CHOICE, self.folder / f"{CHOICE}.spare"]
 
-
-def _load(path: Path, device: str, config: Config) -> Model:
-    timeout = config.healing.hang_seconds
-    return load(
-        path, device, config.threads, runtime=config.runtime, isolate=True, timeout=timeout, restart=False
-    )
-
-
-def _ensure_content(path: Path, content: bytes) -> None:
-    if not path.exists() or path.read_bytes() != content:
-        with atomic_file(path) as draft:
-            draft.write_bytes(content)
+def _open_copy(folder: Path, model_id: str) -> Bundle:
+    try:
+        bundle = Bundle(folder)
+    except OSError as error:
+        raise BundleError(
+            f"Cannot read {error.filename or folder}: {error.strerror}. Check the disk."
+        ) from None
+    if id_of(bundle.manifest) != model_id:
+        raise BundleError(f"{folder} holds another model. Change models only with `kanfif-edge update`.")
+    return bundle
 
 
 def _manifest_of(folder: Path, model_id: str) -> Manifest | None:

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 
 from kanfif_edge.daemon.journal import JournalError, Recorder
 from kanfif_edge.daemon.status import Health
 
-_log = logging.getLogger(__name__)
-
 
 class Suspects:
     def __init__(self, journal: Recorder, health: Health) -> None:
         self._journal, self._health = journal, health
-        self._lock, self._is_owed = threading.Lock(), False
+        self._lock, self._is_owed = threading.Lock(), health.has("suspect")
 
     def check_passed(self, sequence: int) -> None:
         """Clears the results up to `sequence`, unless some still have to be marked."""
@@ -41,4 +38,6 @@ class Suspects:
             self._is_owed = False
         self._health.resolve("suspect")
         self._health.count("suspect_results", marked)
-        _log.warning("Marked the %d results since the last good check suspect.", marked)
+        if marked:
+            news = f"Marked the {marked} results since the last good check suspect."
+            self._health.event("suspect", news, "error")

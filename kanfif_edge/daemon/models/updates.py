@@ -1,98 +1,66 @@
-"""`update`: stages a bundle, and has the daemon prove it and switch, or does so itself if none is running."""
+"""`update`: checks a model, stages it, shows how far it is from the current one, and has it switched to."""
 
 from __future__ import annotations
 
 import logging
-import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Callable
 
-from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.daemon.config import Config
-from kanfif_edge.daemon.journal import Journal
-from kanfif_edge.daemon.models.store import Choice, ModelStore, require_signature
-from kanfif_edge.daemon.state import DAEMON_LOCK, UPDATE_LOCK, is_locked, locked, remove, require_owner
-from kanfif_edge.errors import CheckError, DeviceError, InputError, KanfifError
-from kanfif_edge.files.atomic import atomic_file
-
-_PATIENCE_SECONDS = 600
+from kanfif_edge.daemon.journal import Event, JournalError
+from kanfif_edge.daemon.models.change import measure_change
+from kanfif_edge.daemon.models.choice import path_text
+from kanfif_edge.daemon.models.commands import Console, Request, console
+from kanfif_edge.daemon.models.offers import Offer, open_offer
+from kanfif_edge.errors import BundleError, CheckError, DeviceError, KanfifError
+from kanfif_edge.report.text import printable
 
 _log = logging.getLogger(__name__)
 
 
-class Mailbox:
-    """Files, so that only someone who may write to the state folder can change the model."""
-
-    def __init__(self, store: ModelStore) -> None:
-        self._store = store
-        self._request, self._refusal = store.folder / "request", store.folder / "refusal"
-
-    def ask(self, model_id: str) -> str:
-        """Waits for the daemon to act, and returns its reason if it refused."""
-        remove(self._refusal)
-        with atomic_file(self._request) as draft:
-            draft.write_text(model_id)
-        self.wait_until_empty()
-        with suppress(FileNotFoundError):
-            return self._refusal.read_text(encoding="utf-8")
-        return "The daemon stopped before it switched. Run the update again."
-
-    def wait_until_empty(self) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while self._request.exists() and is_locked(self._store.folder.parent / DAEMON_LOCK):
-            if time.monotonic() > deadline:
-                self.clear()
-                raise DeviceError(f"The daemon has not answered in {_PATIENCE_SECONDS} s. Restart it.")
-            time.sleep(0.05)
-
-    def serve(self, switch: Callable[[str], None]) -> None:
-        if not self._request.exists():
-            return
+def update(path: Path, state: Path, config: Config, accept_change: bool = False) -> Offer:
+    """Returns once the model is the state folder's choice. Raises CheckError if it fails its proof."""
+    unchanged = f"{path} was not taken, and the model is unchanged."
+    with console(state, config) as ground:
+        store, choice = ground.store, ground.choice
         try:
-            switch(Path(self._request.read_text(errors="replace")).name)
-        except (KanfifError, OSError) as error:
-            _log.warning("Refused an update. %s", error)
-            self._refusal.write_text(str(error), encoding="utf-8", errors="replace")
-        finally:
-            self.clear()
-
-    def clear(self) -> None:
-        remove(self._request)
-
-
-def update(path: Path, state: Path, config: Config) -> Bundle:
-    """Returns once the bundle is the state folder's choice. Raises CheckError if it fails its proof."""
-    require_owner(state)
-    bundle, store = Bundle(path), ModelStore(state)
-    with Journal(state) as journal:
-        require_signature(bundle, journal.signature, state)
-    with locked(state / UPDATE_LOCK, f"Another update of {state} is under way. Wait for it to finish."):
-        mailbox = Mailbox(store)
-        mailbox.wait_until_empty()
-        model_id = store.stage(bundle)
-        refusal = (
-            mailbox.ask(model_id) if is_locked(state / DAEMON_LOCK) else _switch_here(store, model_id, config)
-        )
-        if _choice(store).active != model_id:
-            raise CheckError(f"{path} was not taken, and the model is unchanged. {refusal}")
-    return bundle
+            offer = open_offer(path)
+            offer.require_trusted(choice.trusted_keys, store.describe(choice.active))
+            offer.require_kind(ground.journal.signature, state)
+            origin = "BUNDLE" if offer.head else path_text(path)  # remedies' commands take a folder
+            store.stage(offer)
+            if offer.model_id != choice.active:
+                objection = store.as_named(_objection(ground, offer, accept_change), offer.model_id, origin)
+                if objection:
+                    raise CheckError(f"{unchanged} {objection}")
+        except KanfifError as error:
+            with suppress(JournalError):
+                event = Event.now("warning", "update", printable(f"Refused the update. {error}"))
+                ground.journal.record(events=[event])
+            store.prune(choice)
+            raise
+        refusal = ground.send(Request("update", offer.model_id, origin))
+        if ground.choice.active != offer.model_id:
+            raise CheckError(f"{unchanged} {refusal}")
+    return offer
 
 
-def _switch_here(store: ModelStore, model_id: str, config: Config) -> str:
-    with locked(store.folder.parent / DAEMON_LOCK, "A daemon has just started. Run the update again."):
-        try:
-            store.load(model_id, config.device, config).model.close()
-            store.write_choice(_choice(store).switched_to(model_id))
-        except DeviceError as error:
-            return str(error)
-        finally:
-            store.prune(_choice(store))
+def _objection(ground: Console, offer: Offer, accept_change: bool) -> str:
+    """Shows the change, and returns any reason to stop."""
+    store = ground.store
+    if ground.has_daemon:
+        ground.send(Request("save"))
+    try:
+        current = store.open(ground.choice.active)
+    except BundleError:
+        _log.warning("The current model is damaged, so the new one cannot be compared with it.")
+        return ""
+    try:
+        lines, large = measure_change(current, store.open(offer.model_id), store.folder)
+    except DeviceError as error:
+        return str(error)
+    for line in lines:
+        _log.info("%s", printable(line))
+    if large and not accept_change:
+        return f"It is a large change: {'; '.join(large)}. If that is meant, add --accept-change."
     return ""
-
-
-def _choice(store: ModelStore) -> Choice:
-    choice = store.read_choice()
-    if choice is None:
-        raise InputError(f"{store.folder} holds no model to replace. Start `kanfif-edge serve` first.")
-    return choice

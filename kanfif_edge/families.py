@@ -50,6 +50,8 @@ FAMILIES = {
         check="datasets.onboard:check_frames",
         page="daemon.cyclone.page:scan_section",
         metrics="daemon.cyclone.page:metrics",
+        atcf="daemon.cyclone.atcf:onboard_fixes",
+        packet="daemon.cyclone.packet:ONBOARD",
     ),
     "tornado": Family(
         task="tasks.tornado.task:TornadoTask",

@@ -1,6 +1,10 @@
 """Journals with chosen results, for tests of what reads them."""
 
+import os
+from contextlib import contextmanager
 from datetime import datetime, timedelta
+from types import SimpleNamespace
+from unittest import mock
 
 from kanfif_edge.daemon.journal import Recorder, Result, Signature
 from kanfif_edge.tasks.cyclone.ranges import Ranges
@@ -21,9 +25,37 @@ def storm_result(storm="SURIGAE", step=0, wind=120.25, rmw=15.5, lat=12.34, lon=
     return result((storm, f"{time.isoformat()}Z"), outputs, context=position, **rest)
 
 
+def onboard_result(storm="WP02", step=0, wind=100.0, width=12.0, eye=1, name="SURIGAE", extras=(), **rest):
+    time = datetime(2021, 4, 17, 6, 3, 27) + timedelta(minutes=15 * step)
+    winds = {"wind_kt": wind, "wind_low_kt": wind - width / 2, "wind_high_kt": wind + width / 2}
+    position = {"lat": 12.34, "lon": 129.56}
+    outputs = {**winds, **dict(extras), **position, "eye": eye, "bulletin_age_hours": 6.25}
+    context = {**position, "name": name} if name else position
+    return result((storm, f"{time.isoformat()}Z"), outputs, context=context, **rest)
+
+
+def onboard_task(extras=()):
+    """As much of the on-board task as a journal asks for."""
+    columns = dict.fromkeys(onboard_result(extras=extras).outputs, ())
+    return SimpleNamespace(name="onboard", key_columns=("storm", "time"), inputs={}, outputs=columns)
+
+
 def record(state, results, task=CYCLONE):
     """Adds `results` to the journal in `state`, which is made if need be. Returns `state`."""
     state.mkdir(exist_ok=True)
     with Recorder(state, Signature.of(task)) as recorder:
         recorder.record(results)
     return state
+
+
+@contextmanager
+def read_only(state):
+    """Root may write anywhere, so the journal is told that it may not, and then held to that."""
+
+    def contents():
+        return {path.name: path.read_bytes() for path in state.iterdir() if path.is_file()}
+
+    before = contents()
+    with mock.patch("os.access", lambda path, mode: not mode & os.W_OK):
+        yield
+    assert contents() == before

@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 
 from kanfif_edge.bundle.folder import Bundle
+from kanfif_edge.daemon.journal import Recorder
 from tests.commands import invoke
 from tests.daemons import Daemon
+from tests.journals import read_only
 
 CLOSE = 2e-3
 MODELS = [
@@ -127,6 +129,19 @@ def test_a_journal_and_its_packets_hold_the_same_results(state, name):
     assert "--ack 1-3" in decoded.stderr
 
 
+@pytest.mark.parametrize(("state", "name"), STATES)
+def test_a_journal_is_read_where_it_cannot_be_written_and_is_whole_once_migrated(state, name):
+    old, stored = json_rows(expected(f"{name}-results.jsonl")), Path(state, "journal.sqlite").read_bytes()
+    with read_only(Path(state)):
+        assert exported(state) == old
+    assert exported(state) == old and Path(state, "journal.sqlite").read_bytes() == stored
+    with Recorder(Path(state), None) as journal:
+        models = {receipt.model for receipt in journal.receipts_between(("",), ("~",)).values()}
+    assert models - {""} == {old[0]["model_hash"]}
+    Path(state, "journal.sqlite").unlink()
+    assert exported(state) == old
+
+
 def test_a_result_that_went_down_before_the_upgrade_can_be_acknowledged():
     assert [row["sequence"] for row in exported("state", "--pending")] == [3]
     run("results", "--state", "state", "--ack", "1-3")
@@ -139,6 +154,7 @@ def test_a_daemon_carries_on_with_its_history_waiting_images_and_cursor(tmp_path
     try:
         daemon.wait_until_ready().deliver(Path("expected").glob("*.npy"))
         daemon.wait_for_results(6)
+        run("results", "--state", "state", "--pending", "--format", "ccsds", "-o", "pass.bin")
         assert daemon.stop() == 0
     finally:
         daemon.kill()
@@ -148,4 +164,7 @@ def test_a_daemon_carries_on_with_its_history_waiting_images_and_cursor(tmp_path
     assert {row["model_hash"] for row in results} == {old[0]["model_hash"]}
     assert [row["sequence"] for row in exported("state", "--pending")] == [3, 4, 5, 6]
     assert list(daemon.quarantined()) == ["junk.npy"]
-    assert "damaged" not in daemon.log
+    assert "damaged" not in daemon.log and "restored" not in daemon.log
+    assert "--ack 1-6" in run("decode", "cyclone.ccsds", "pass.bin", "--housekeeping", "health").stderr
+    (health,) = json_rows(Path("health").read_text())
+    assert (health["ready"], health["pending"], health["model_hash"]) == (True, 4, old[0]["model_hash"][:8])

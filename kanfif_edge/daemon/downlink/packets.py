@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import re
 import struct
+import zlib
 from binascii import crc_hqx
-from typing import Iterator
+from typing import Iterator, NamedTuple
 
-from kanfif_edge.files.settings import Format
-
-FORMAT = Format()
+VERSION = 2
 MAX_PACKET_BYTES = 64
 
 _PRIMARY = struct.Struct(">HHH")  # telemetry APID; segment flags and count; length
 _OURS = struct.Struct(">BI")  # format version; the result's sequence number
-_CRC_BYTES = 2
-_ROOM = MAX_PACKET_BYTES - _PRIMARY.size - _OURS.size - _CRC_BYTES
+_HEADERS = _PRIMARY.size + _OURS.size
+_CRC_BYTES, _OLD_CRC_BYTES = 4, 2
+_ROOM = MAX_PACKET_BYTES - _HEADERS - _CRC_BYTES
 _FIRST, _LAST = 1 << 14, 1 << 15
 _COUNTS = 1 << 14
 
 
-def _crc(content: bytes) -> int:
-    """CRC-16/CCITT-FALSE. Over a packet with its CRC, it is 0."""
-    return crc_hqx(content, 0xFFFF)
+class Carried(NamedTuple):
+    """A whole record, as it came out of its packets."""
+
+    version: int
+    sequence: int
+    content: bytes
+    size: int  # of its packets
 
 
 class PacketWriter:
@@ -32,42 +36,51 @@ class PacketWriter:
     def pack(self, sequence: int, record: bytes) -> bytes:
         packets = b""
         for start in range(0, len(record), _ROOM):
-            field = _OURS.pack(FORMAT.version, sequence) + record[start : start + _ROOM]
+            field = _OURS.pack(VERSION, sequence) + record[start : start + _ROOM]
             control = _FIRST * (start == 0) | _LAST * (start + _ROOM >= len(record)) | self._count % _COUNTS
             packet = _PRIMARY.pack(self._apid, control, len(field) + _CRC_BYTES - 1) + field
-            packets += packet + _crc(packet).to_bytes(_CRC_BYTES, "big")
+            packets += packet + _crc(packet)
             self._count += 1
         return packets
 
 
-def read_records(stream: bytes, apid: int) -> Iterator[tuple[int, bytes, int]]:
-    """Each whole record's sequence number, its content, and the bytes of `stream` that carried it."""
-    awaited, record, carried = None, bytearray(), 0
-    for packet in _sound_packets(stream, apid):
-        control, version = _PRIMARY.unpack_from(packet)[1], packet[_PRIMARY.size]
-        FORMAT.check(version, "A packet")
-        sequence, count = _OURS.unpack_from(packet, _PRIMARY.size)[1], control % _COUNTS
+def read_records(stream: bytes, apid: int) -> Iterator[Carried]:
+    awaited, record, size = None, bytearray(), 0
+    for checked, packet_size in _sound_packets(stream, apid):
+        control = _PRIMARY.unpack_from(checked)[1]
+        (version, sequence), count = _OURS.unpack_from(checked, _PRIMARY.size), control % _COUNTS
         if control & _FIRST:
-            record, carried = bytearray(), 0
-        elif (sequence, count) != awaited:
+            record, size = bytearray(), 0
+        elif (version, sequence, count) != awaited:
             continue
-        record += packet[_PRIMARY.size + _OURS.size : -_CRC_BYTES]
-        carried += len(packet)
-        awaited = None if control & _LAST else (sequence, (count + 1) % _COUNTS)
+        record += checked[_HEADERS:]
+        size += packet_size
+        awaited = None if control & _LAST else (version, sequence, (count + 1) % _COUNTS)
         if control & _LAST:
-            yield sequence, bytes(record), carried
+            yield Carried(version, sequence, bytes(record), size)
 
 
-def _sound_packets(stream: bytes, apid: int) -> Iterator[bytes]:
+def _crc(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(_CRC_BYTES, "big")
+
+
+def _checked(packet: bytes) -> bytes:
+    """What the packet's CRC vouches for, if that holds. Version 1 had CRC-16/CCITT-FALSE."""
+    if packet[_PRIMARY.size] == 1:
+        return b"" if crc_hqx(packet, 0xFFFF) else packet[:-_OLD_CRC_BYTES]
+    return packet[:-_CRC_BYTES] if _crc(packet[:-_CRC_BYTES]) == packet[-_CRC_BYTES:] else b""
+
+
+def _sound_packets(stream: bytes, apid: int) -> Iterator[tuple[bytes, int]]:
     """After damage, which may have hit a length, this searches for the next header whose CRC holds."""
-    lengths = (_OURS.size + _CRC_BYTES, MAX_PACKET_BYTES - _PRIMARY.size - 1)
+    lengths = (_OURS.size + _OLD_CRC_BYTES, MAX_PACKET_BYTES - _PRIMARY.size - 1)
     header = re.compile(rb"\x%02x\x%02x..\x00[\x%02x-\x%02x]" % (*divmod(apid, 256), *lengths), re.DOTALL)
     found = header.search(stream)
     while found:
         end = found.end() + found[0][-1] + 1
-        packet = stream[found.start() : end]
-        if end <= len(stream) and not _crc(packet):
-            yield packet
+        checked = _checked(stream[found.start() : end]) if end <= len(stream) else b""
+        if len(checked) > _HEADERS:
+            yield checked, end - found.start()
         else:
             end = found.start() + 1
         found = header.search(stream, end)

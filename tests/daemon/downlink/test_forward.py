@@ -8,9 +8,10 @@ import pytest
 from spacepackets.ccsds.spacepacket import SpacePacketHeader
 
 from kanfif_edge.daemon.journal import Recorder
+from kanfif_edge.tasks.tensor.task import TensorTask
 from kanfif_edge.tasks.tornado.task import TornadoTask
 from tests.commands import invoke
-from tests.journals import record, result, storm_result
+from tests.journals import CYCLONE, onboard_result, onboard_task, record, result, storm_result
 
 
 @pytest.fixture
@@ -24,6 +25,7 @@ def pending(state, *options):
 
 
 def downlink(state, *options):
+    """The packets of one pass. The last is housekeeping, unless the newest results go first."""
     path = state.parent / "sent.bin"
     assert invoke("results", "--state", state, "--format", "ccsds", "-o", path, *options).returncode == 0
     stream, packets = path.read_bytes(), []
@@ -44,7 +46,7 @@ def receipt_in(run):
 
 
 def test_only_an_acknowledgement_moves_the_cursor(state):
-    assert len(downlink(state, "--pending")) == 6
+    assert len(downlink(state, "--pending")) == 7
     for form in ("csv", "jsonl", "atcf"):
         assert invoke("results", "--state", state, "--format", form, "--pending").stdout
     assert pending(state) == [1, 2, 3, 4, 5, 6] and pending(state, "--limit", 2) == [1, 2]
@@ -58,6 +60,75 @@ def test_only_an_acknowledgement_moves_the_cursor(state):
 def test_a_wrong_acknowledgement_changes_nothing(state, receipt):
     assert invoke("results", "--state", state, f"--ack={receipt}").returncode == 2
     assert len(pending(state)) == 6
+
+
+@pytest.mark.parametrize("form", ["ccsds", "csv"])
+def test_only_what_was_exported_can_be_acknowledged(state, tmp_path, form):
+    command = ("results", "--state", state)
+    invoke(*command, "--pending", "--limit", 2, "--format", form, "-o", tmp_path / "pass")
+    assert invoke(*command, "--pending", "--format", form, "-o", tmp_path).returncode == 2
+    for receipt in ("1-6", "1-3", "3"):
+        run = invoke(*command, "--ack", receipt)
+        assert run.returncode == 1 and "result 3 has never been exported" in run.stderr
+    assert "4 pending" in invoke(*command, "--ack", "1-2").stderr
+    invoke(*command)  # a listing gives numbers, but no range from `decode`
+    assert [invoke(*command, "--ack", receipt).returncode for receipt in ("3-6", "6")] == [1, 0]
+
+
+def test_a_short_pass_sends_each_storms_newest_result_first(tmp_path):
+    steps = [("A", 0), ("B", 0), ("A", 1), ("B", 3), ("A", 4), ("B", 2), ("C", 1)]
+    state = record(tmp_path / "state", [storm_result(*each) for each in steps])
+    run = decode(tmp_path / "pass.bin", downlink(state, "--pending", "--newest-first", "--limit", 2))
+    assert [line.rpartition(",")[2] for line in run.stdout.splitlines()[1:]] == ["5", "4"]
+    assert run.returncode == 0 and "nothing to acknowledge" in run.stderr
+    assert invoke("results", "--state", state, "--ack", 5).returncode == 1
+    run = decode(tmp_path / "pass.bin", downlink(state, "--pending", "--newest-first", "--limit", 5))
+    assert (run.returncode, receipt_in(run)) == (0, "1-2")
+    assert pending(state, "--ack", "1-2", "--newest-first") == [5, 4, 7, 3, 6]
+    run = decode(tmp_path / "pass.bin", downlink(state, "--pending", "--newest-first"))
+    assert (run.returncode, receipt_in(run)) == (0, "3-7")
+
+
+@pytest.mark.parametrize("task", [CYCLONE, TensorTask({"x": (1,)}, {"y": (1,)})], ids=["cyclone", "tensor"])
+def test_housekeeping_goes_down_with_no_results(tmp_path, task):
+    packets = downlink(record(tmp_path / "state", [], task), "--pending", "--limit", 0)
+    run = decode(tmp_path / "pass.bin", packets, "--housekeeping", tmp_path / "health.jsonl")
+    assert (run.returncode, len(packets)) == (0, 1) and "--ack" not in run.stderr
+    assert "the daemon is not running" in run.stderr and len(run.stdout.splitlines()) == (task is CYCLONE)
+    health = json.loads((tmp_path / "health.jsonl").read_text())
+    assert (health["running"], health["pending"], health["uptime_seconds"]) == (False, 0, None)
+
+
+def test_a_revised_result_goes_down_again_and_replaces_the_first(state, tmp_path):
+    first = downlink(state, "--pending")
+    record(state, [storm_result(step=2, wind=99)])
+    again = downlink(state, "--ack", "1-6", "--pending")
+    rows = decode(tmp_path / "all.bin", again + first, "--format", "jsonl").stdout.splitlines()
+    assert [(row["wind_kt"], row["flags"]) for row in map(json.loads, rows[1:3])] == [
+        (51, []),
+        (99, ["revised"]),
+    ]
+
+
+def test_the_ground_gets_the_boards_onboard_results(tmp_path):
+    results = [onboard_result(flags=["estimated_calibration"]), onboard_result("WP90", eye=0, name="")]
+    state = record(tmp_path / "state", results, onboard_task())
+    packets = downlink(state)
+    for form in ("csv", "atcf"):
+        on_board = invoke("results", "--state", state, "--format", form).stdout.replace("0123abcd" * 7, "")
+        assert decode(tmp_path / "pass.bin", packets, "--format", form).stdout == on_board != ""
+
+
+def test_a_synthetic_models_result_is_flagged_in_every_output(tmp_path):
+    flags = ["image_out_of_range", "synthetic_model", "revised", "suspect"]
+    state = record(tmp_path / "state", [storm_result("A" * 32, flags=flags)])
+    packets = downlink(state)
+    for form in ("csv", "jsonl", "atcf"):
+        for run in (
+            invoke("results", "--state", state, "--format", form),
+            decode(tmp_path / "p", packets, "--format", form),
+        ):
+            assert all(flag in run.stdout for flag in flags[1:])
 
 
 def test_losing_a_passs_first_packet_acknowledges_nothing(state, tmp_path):
@@ -86,11 +157,11 @@ def test_a_result_marked_suspect_goes_down_again_and_replaces_the_first(state, t
 def test_a_lossy_link_delivers_every_result(tmp_path):
     results = [storm_result("台风" * (step % 3 * 9) + "A", step, wind=step) for step in range(12)]
     state, rng, received = record(tmp_path / "state", results + results[3:5]), random.Random(1), []
-    while packets := downlink(state, "--pending", "--limit", 5):
+    while len(packets := downlink(state, "--pending", "--limit", 5)) > 1:
         arrived = [each[:9] + b"?" + each[10:] if rng.random() < 0.15 else each for each in packets]
         received += arrived
         run = decode(tmp_path / "pass.bin", arrived)
-        if run.returncode < 2:
+        if "--ack" in run.stderr:
             invoke("results", "--state", state, "--ack", receipt_in(run))
     run = decode(tmp_path / "all.bin", received, "--format", "jsonl")
     assert "bytes were damaged" in run.stderr and "missing" not in run.stderr

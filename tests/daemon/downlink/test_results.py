@@ -8,7 +8,7 @@ import pytest
 
 from kanfif_edge.tasks.tensor.task import TensorTask
 from tests.commands import invoke
-from tests.journals import MODEL_HASH, record, result, storm_result
+from tests.journals import MODEL_HASH, onboard_result, onboard_task, record, result, storm_result
 
 AWKWARD = '=1+1,"台风"\n'
 
@@ -115,6 +115,25 @@ def test_odd_names_and_values_never_shift_a_fixs_columns(tmp_path):
     assert set(map(len, rows)) == {39} and len({row[38] for row in rows}) == 5
     (odd,) = [row for row in rows if "suspect" in row[38]]
     assert (odd[6], odd[11], odd[12], odd[27]) == ("F", "", "3", "")
+
+
+def test_an_onboard_fix_has_its_number_its_centre_and_a_confidence_from_the_interval(tmp_path):
+    usual = ["estimated_calibration"]
+    cases = [
+        ({"width": 15, "flags": usual}, ["CI", "", "1", "1"]),
+        ({"width": 16, "flags": ["revised"]}, ["CI", "", "1", "2"]),
+        ({"width": 31, "eye": 0}, ["I", "", "3", "3"]),
+        ({"width": 10, "flags": [*usual, "image_gaps"]}, ["CI", "", "2", "3"]),
+        ({"width": 10, "flags": ["synthetic_model"]}, ["CI", "F", "2", "3"]),
+    ]
+    results = [onboard_result(step=step, **options) for step, (options, _) in enumerate(cases)]
+    run = invoke("results", "--state", record(tmp_path / "s", results, onboard_task()), "--format", "atcf")
+    rows = fields_of(run.stdout)
+    assert [[row[place] for place in (5, 6, 10, 12)] for row in rows] == [fields for _, fields in cases]
+    assert [rows[0][place] for place in (0, 1, 2, 7, 8, 11, 27, 38)] == [
+        *("WP", "02", "202104170603", "1234N", "12956E", "100", "", "SURIGAE estimated_calibration")
+    ]
+    assert run.stderr == ""
 
 
 def test_mistakes_are_explained_and_harm_nothing(state, tmp_path):

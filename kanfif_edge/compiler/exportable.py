@@ -40,7 +40,7 @@ class _Reads(TorchFunctionMode):
         self._answer = answer
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.sparse.mm or func is torch.spmm or func is torch._C._sparse._sparse_mm:
+        if func is torch.sparse.mm or func is torch.spmm or getattr(func, "__name__", "") == "_sparse_mm":
             func = torch.mm  # our copy of the model is dense
         return self._answer(func, args[0]) if func in _READS else func(*args, **(kwargs or {}))
 

@@ -35,7 +35,7 @@ def probe(model: ir.Model, batch: int) -> Probe:
     proto.graph.ClearField("output")
     proto.graph.ClearField("value_info")
     proto.graph.node.extend(
-        onnx.helper.make_node("Shape", [each.name], [f"{each.name}?"]) for each in varying
+        onnx.helper.make_node("Shape", [str(each.name)], [f"{each.name}?"]) for each in varying
     )
     names = [*(str(each.name) for each in known), *(f"{each.name}?" for each in varying)]
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)

@@ -81,7 +81,7 @@ def example_tensors(example_inputs: Mapping[str, Any] | None) -> dict[str, Tenso
 
 
 @torch.no_grad()
-def task_of(model: Positional, examples: Mapping[str, Tensor], generated: bool = False) -> TensorTask:
+def task_of(model: Positional, examples: Mapping[str, Tensor]) -> TensorTask:
     """Also tells `model` which of its outputs to keep."""
     # A size that a model's own axes seldom have, so that the batch's axis can be told from them.
     count = 7 if sum(tensor[0].numel() for tensor in examples.values()) < 1 << 16 else 2
@@ -110,7 +110,6 @@ def task_of(model: Positional, examples: Mapping[str, Tensor], generated: bool =
         {name: tuple(tensor.shape[1:]) for name, tensor in outputs.items()},
         {name: tensor.float().numpy() for name, tensor in examples.items()},
         integers,
-        generated,
     )
 
 

@@ -38,7 +38,8 @@ def _cosine(node: ir.Node, emit: Emitter) -> ir.Value | None:
         raise Declined(f"its multiples of acos are not one row of whole numbers up to {_HIGHEST_ORDER}")
     column = [1 if axis in axes else size for axis, size in enumerate(sizes)]
     # The recurrence needs one copy of x, where the model may have made one for each order.
-    x, squashes = operand(arc), []
+    x = operand(arc)
+    squashes: list[ir.Node] = []
     while squash := made_by(x, *_SQUASHES):
         x, squashes = operand(squash), [squash, *squashes]
     x = _unexpanded(x) if axes else x

@@ -15,7 +15,9 @@ from kanfif_edge.files.hashes import file_sha256
 from kanfif_edge.nets.checkpoint import ExampleReader, TrainedModel, load_trained
 from kanfif_edge.nets.formats import ONNX, PT2, model_format
 from kanfif_edge.nets.libraries.modules import adopt_module
+from kanfif_edge.nets.libraries.unrecorded import require_own_outputs
 from kanfif_edge.nets.libraries.user_class import restored_class
+from kanfif_edge.nets.signature import example_tensors
 from kanfif_edge.tasks.cyclone.ranges import Ranges
 
 _NOT_INPUTS = ("output", "outputs", "y", "label", "labels", "target", "targets")
@@ -58,7 +60,10 @@ def open_source(
         with restored_class(said.module, source, said.prefix) as module:
             yield replace(_with_examples(module, said, read_examples), source_sha256=file_sha256(source))
     else:
-        said.require_only("a checkpoint without --module", "ranges", "prefix", "library")
+        said.require_only("a checkpoint without --module", "ranges", "prefix", "library", "example_inputs")
+        if said.example_inputs is not None:
+            arrays = {name: each.numpy() for name, each in example_tensors(said.example_inputs).items()}
+            read_examples = lambda shapes: arrays  # noqa: E731
         yield load_trained(source, said.ranges, said.prefix, said.library, read_examples)
 
 
@@ -74,6 +79,13 @@ def _with_examples(module: nn.Module, said: Description, read_examples: ExampleR
             for name, each in arrays.items()
             if name in inspect.signature(module.forward).parameters
         }
+    trained = _adopted(module, arrays)
+    if "output" in given and "output" not in arrays:
+        require_own_outputs(trained.module, list(arrays.values()), given["output"])
+    return trained
+
+
+def _adopted(module: nn.Module, arrays: Mapping[str, np.ndarray]) -> TrainedModel:
     try:
         return adopt_module(module, arrays)
     except InputError as error:

@@ -108,9 +108,9 @@ def adopt_graph(
     inputs = {str(value.name): value for value in file.model.graph.inputs}
     batches = {tuple(dimensions(value)[:1]) for value in inputs.values()}
     if len(batches) != 1 or () in batches:
-        shapes = ", ".join(f"{name} {value.shape}" for name, value in inputs.items()) or "none"
+        listed = ", ".join(f"{name} {value.shape}" for name, value in inputs.items()) or "none"
         raise InputError(
-            f"The inputs of {path} ({shapes}) do not share a first axis of samples. Export it with one."
+            f"The inputs of {path} ({listed}) do not share a first axis of samples. Export it with one."
         )
     ((batch,),) = batches
     shapes = {name: tuple(size for size in dimensions(value)[1:] if size) for name, value in inputs.items()}
@@ -125,7 +125,7 @@ def adopt_graph(
         )
     examples = _typed(_noise(shapes) if example_inputs is None else example_inputs, inputs)
     source = GraphSource(file, batch, examples).eval()
-    task = task_of(source, examples, generated)
+    task = task_of(source, examples)
     if generated:
         log.warning(
             "Without --data, the conversion is proved on standard normal inputs, and FP16 devices flag "

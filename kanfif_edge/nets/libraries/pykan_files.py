@@ -16,6 +16,8 @@ from kanfif_edge.nets.state import read_saved
 
 log = logging.getLogger(__name__)
 
+_FEWEST_INPUTS = 64  # a last batch of fewer proves less than generated inputs do
+
 # `prune_input`, and users who pass a module, leave the function itself where its name belongs.
 _BASE_FUNCTIONS = {
     "object:torch.nn.modules.activation.SiLU": "silu",
@@ -84,5 +86,6 @@ def read_last_inputs(state_path: Path, features: int) -> Tensor | None:
     except InputError as error:
         log.warning("%s Until then, generated inputs stand in for it.", error)
         return None
-    usable = isinstance(inputs, Tensor) and inputs.shape[1:] == (features,) and len(inputs) > 1
-    return inputs.detach().float() if usable and inputs.isfinite().all() else None
+    if not isinstance(inputs, Tensor) or inputs.shape[1:] != (features,) or not inputs.isfinite().all():
+        return None
+    return inputs.detach().float() if len(inputs.unique(dim=0)) >= _FEWEST_INPUTS else None

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 _SAME = 1e-4  # of the output's size
 _PROBE_ROWS = 128
-_NEAR, _FAR = (0.5, 2, 8), (1e2, 1e4)  # the spreads of the inputs that are tried beside the examples
+_NEAR, _FAR = (0.5, 2, 8), (1e2, 1e4, 1e8)  # the spreads of the inputs that are tried beside the examples
 
 
 class _Call(NamedTuple):
@@ -137,11 +137,11 @@ def _same_function(layer: nn.Module, reading: nn.Module, call: _Call) -> bool:
     noise = torch.randn(rows, *call.x.shape[1:], generator=torch.Generator().manual_seed(0))
     if not all(agrees(x, *near) for x in (call.x, *(size * noise for size in _NEAR))):
         return False
-    parts = [*layer.modules(), *reading.modules()]
-    grids = [part.grid.flatten() for part in parts if isinstance(getattr(part, "grid", None), Tensor)]
+    found = (getattr(part, "grid", None) for part in (*layer.modules(), *reading.modules()))
+    grids = [each.flatten() for each in found if isinstance(each, Tensor)]
     if lost := lost_guards(original, reading, call.x[:2], torch.cat(grids)):
         raise Declined(f"it also applies {', '.join(lost)}, which a replacement would lose.")
-    return all(agrees(size * noise, *far) for size in _FAR)
+    return all(agrees(size * noise, *far) for size in _FAR[: 2 if is_network else None])
 
 
 def _same(actual: Tensor, expected: Tensor, within: float, share: float) -> bool:

@@ -74,14 +74,14 @@ def restore_stack(
                 "outputs beside its inputs, as `output` and `x` in --data FILE.npz."
             )
         network = settle_unrecorded(layers, selected, stems, library, known, path)
-    generated = examples is None
+        examples = known and known.x
     examples = _spanning(first) if examples is None else examples
     with torch.no_grad():
         defined = network.eval()(examples)
     usable = defined.isfinite().all(1)
     examples = examples[usable] if usable.any() else examples
     shapes = {"x": (first.in_features,)}, {"output": (defined.shape[1],)}
-    return network, TensorTask(*shapes, {"x": examples.numpy()}, generated=generated)
+    return network, TensorTask(*shapes, {"x": examples.numpy()})
 
 
 def _may_lie_between(state: State, listed: list[str], root: str) -> list[str]:

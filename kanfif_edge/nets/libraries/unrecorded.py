@@ -32,6 +32,7 @@ DEFAULTS = {
 }
 _ACTIVATIONS = (nn.SiLU, nn.GELU, nn.ReLU, nn.Tanh, nn.Identity, nn.Sigmoid, nn.ELU, nn.LeakyReLU, nn.Mish)
 _SAME = 1e-4  # of each output's range
+_SAME_CLASS = 5e-3  # a GPU's convolutions round to TF32
 _MOST_ROWS = 512
 
 
@@ -97,7 +98,7 @@ def _readings(
     layers: list[Layer], stored: Sequence[Tensor | None], library: str
 ) -> Iterator[tuple[str, nn.Sequential]]:
     """What the library's users make of these weights, its defaults first."""
-    widths: dict[str, list[float | None]] = {"": [None] * len(layers)}
+    widths: dict[str, Sequence[float | None]] = {"": [None] * len(layers)}
     if library == "fastkan":  # its first release's Gaussians were 1 wide
         widths[" 1 wide"] = [1.0] * len(layers)
     elif library == "fasterkan":
@@ -105,7 +106,7 @@ def _readings(
         plain = {f" {width:.4g} wide": [width] * len(layers) for width in (0.33, 1.0, 1 / 3)}
         saved = [float(1 / each) for each in stored if each is not None and each.numel() == 1]
         widths = (
-            {" 1 wide": plain[" 1 wide"], " as wide as saved": [*saved]}
+            {" 1 wide": plain[" 1 wide"], " as wide as saved": saved}
             if len(saved) == len(layers)
             else {**plain}
         )
@@ -129,27 +130,45 @@ def _variant(layer: Layer, width: float | None, activation: nn.Module, library: 
     return variant
 
 
-def _matching(readings: Iterator[tuple[str, nn.Sequential]], known: Known, path: Path) -> nn.Sequential:
-    def error(network: nn.Module, x: Tensor, expected: Tensor) -> float:
-        actual = network(x)
-        if actual.shape != expected.shape:
-            return np.inf
-        scale = torch.maximum(expected.amax(0) - expected.amin(0), 0.1 * expected.abs().amax(0))
-        return float(((actual - expected).abs() / scale.clamp(min=1e-30)).max())
+@torch.no_grad()
+def require_own_outputs(model: nn.Module, inputs: Sequence[np.ndarray], output: np.ndarray) -> None:
+    """A class can take a checkpoint's keys, and yet be built with other arguments than in training."""
+    actual = model(*(torch.tensor(each[:_MOST_ROWS]).float() for each in inputs))[0]
+    expected = torch.tensor(np.atleast_1d(output)[:_MOST_ROWS]).float()
+    miss = _miss(actual.reshape(len(actual), -1), expected.reshape(len(expected), -1))
+    if not miss <= _SAME_CLASS:
+        raise CheckError(
+            f"The model does not give `output` in --data: it {_described(miss)}. Build it as it was trained "
+            "or, if those are labels, save them as `y`."
+        )
 
+
+def _miss(actual: Tensor, expected: Tensor) -> float:
+    """The largest difference, as a share of its column's range."""
+    if actual.shape != expected.shape:
+        return np.inf
+    scale = torch.maximum(expected.amax(0) - expected.amin(0), 0.1 * expected.abs().amax(0))
+    return float(((actual - expected).abs() / scale.clamp(min=1e-30)).max())
+
+
+def _described(miss: float) -> str:
+    return "has another shape" if miss == np.inf else f"is off by {miss:.2g} of an output's range"
+
+
+def _matching(readings: Iterator[tuple[str, nn.Sequential]], known: Known, path: Path) -> nn.Sequential:
     tried = sorted(
-        ((error(network, *known), label, network) for label, network in readings), key=lambda each: each[0]
+        ((_miss(network(known.x), known.output), label, network) for label, network in readings),
+        key=lambda each: each[0],
     )
     (miss, label, best), *others = tried
     if not miss <= _SAME:
-        how = "has another shape" if miss == np.inf else f"is off by {miss:.2g} of an output's range"
         raise CheckError(
-            f"No known reading of {path} gives the outputs in --data. The nearest, {label}, {how}. "
-            "Check that they are the model's own, in eval mode, or name its class with --module."
+            f"No known reading of {path} gives the outputs in --data. The nearest, {label}, "
+            f"{_described(miss)}. Check that they are the model's own, in eval mode, or use --module."
         )
     wide = 3 * torch.randn(256, known.x.shape[1], generator=torch.Generator().manual_seed(0))
     for miss, rival, network in others:
-        if miss <= _SAME and error(network, wide, best(wide)) > _SAME:
+        if miss <= _SAME and _miss(network(wide), best(wide)) > _SAME:
             raise InputError(
                 f"The samples in --data fit both {label} and {rival}, which differ elsewhere. "
                 "Give more varied ones, or name the class with --module FILE.py:CLASS."

@@ -41,7 +41,7 @@ class _Signature(Settings):
 class TensorTask(Task):
     """`integers` names the inputs that are whole numbers, with their limits, and the outputs that are.
 
-    `examples` are inputs that the model is defined on: the user's, unless `generated`. Neither is stored.
+    `examples` are inputs that the model is defined on. They are not stored in the settings.
     """
 
     name = "tensor"
@@ -55,14 +55,13 @@ class TensorTask(Task):
         outputs: Mapping[str, Shape],
         examples: Arrays | None = None,
         integers: Mapping[str, Limits | None] | None = None,
-        generated: bool = False,
     ) -> None:
         self.inputs, self.outputs = dict(inputs), dict(outputs)
         # ATC's command line separates names with these, and PyTorch calls an input onnx::Gemm_0.
         self.graph_inputs, self.graph_outputs = (
             {re.sub("[:;,]", "_", name): shape for name, shape in each.items()} for each in (inputs, outputs)
         )
-        self.examples, self.integers, self.generated = examples, dict(integers or {}), generated
+        self.examples, self.integers = examples, dict(integers or {})
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> TensorTask:

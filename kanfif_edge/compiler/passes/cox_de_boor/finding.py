@@ -58,11 +58,11 @@ def _origin(value: ir.Value, known: Probe) -> ir.Value:
     if node is None or operand(node).dtype != value.dtype:
         return value
     before, after = ([size for size in known.shapes[each] if size != 1] for each in (operand(node), value))
-    picks = [known.fixed.get(each) for each in operands(node)[1:]]
-    reorders = any(each is None for each in picks) or (
-        np.size(picks[0]) > 1 if node.op_type == "Gather" else len(picks) > 3 and np.any(picks[3] != 1)
-    )
-    return value if before != after or reorders else _origin(operand(node), known)
+    if before != after or any(each not in known.fixed for each in operands(node)[1:]):
+        return value
+    picks = [known.fixed[each] for each in operands(node)[1:]]
+    reorders = picks[0].size > 1 if node.op_type == "Gather" else len(picks) > 3 and np.any(picks[3] != 1)
+    return value if reorders else _origin(operand(node), known)
 
 
 def find_basis(x: ir.Value, comparisons: list[ir.Node], known: Probe) -> Basis | None:

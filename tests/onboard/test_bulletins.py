@@ -35,7 +35,7 @@ def read(tmp_path, text):
 def test_every_form_says_the_same(tmp_path, form, saved):
     bulletins = Bulletins(read(tmp_path, saved(FORMS[form])))
     assert not bulletins.known_at("Alpha", NOON - timedelta(seconds=1))
-    for storm in ["Alpha"] + ["wp412024", "41W"] * (form != "csv"):
+    for storm in ["Alpha", "alpha.", "\uff21lpha"] + ["wp412024", "41W"] * (form != "csv"):
         (said,) = bulletins.known_at(storm, NOON)
         assert (said.time, said.received) == (NOON, NOON)
         assert (said.wind_kt, said.lat, said.lon, said.pressure_hpa) == pytest.approx((70, 15.2, 130.4, 975))

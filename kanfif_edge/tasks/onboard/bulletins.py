@@ -15,7 +15,7 @@ from kanfif_edge.files.packed import unpacked
 from kanfif_edge.files.table import Table, openings, split_rows, table_bytes
 from kanfif_edge.tasks.cyclone import track_fields as deck
 from kanfif_edge.tasks.cyclone.observation import MAX_STORM_CHARACTERS
-from kanfif_edge.tasks.onboard.frames import LABELS, numbers_of
+from kanfif_edge.tasks.onboard.frames import LABELS, numbers_of, plain_name
 
 MAX_BULLETIN_BYTES = 1 << 27
 CURRENT_FOR = timedelta(days=3)  # an older bulletin says nothing of a storm, and may be a namesake's
@@ -173,7 +173,7 @@ def _vitals(name: str, rows: deck.Rows) -> list[Bulletin]:
 
 def storm_key(storm: str) -> str:
     """One spelling of a storm's name or code: wp142022, WP14 and 14W are all WP14."""
-    text = storm.strip().upper()
+    text = plain_name(storm)
     code = _CODE.fullmatch(text)
     if not code:
         return text

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import Counter
 from datetime import datetime
 from pathlib import Path
@@ -64,14 +65,18 @@ def list_frames(path: Path, labelled: bool = False) -> tuple[list[Frame], list[S
         frames, faults = _sample_frames(path)
     else:
         frames, faults = _table_frames(path / TABLE if path.is_dir() else path, labelled)
-    # A storm's name may be typed in either case.
-    spelling = {frame.storm.casefold(): frame.storm for frame in reversed(frames)}
-    frames = [frame._replace(storm=spelling[frame.storm.casefold()]) for frame in frames]
+    spelling = {plain_name(frame.storm): frame.storm for frame in reversed(frames)}
+    frames = [frame._replace(storm=spelling[plain_name(frame.storm)]) for frame in frames]
     counts = Counter((frame.storm, frame.time) for frame in frames)
     repeat = "Another frame has the same storm and time. Keep one of them."
     faults += [Skipped(frame.source, repeat) for frame in frames if counts[frame.storm, frame.time] > 1]
     single = (frame for frame in frames if counts[frame.storm, frame.time] == 1)
     return sorted(single, key=lambda frame: (frame.storm, frame.time)), faults
+
+
+def plain_name(storm: str) -> str:
+    """A storm's name, however it was typed: in any case or width, with stray spaces or a full stop."""
+    return " ".join(unicodedata.normalize("NFKC", storm).upper().split()).rstrip(".")
 
 
 def _table_frames(path: Path, labelled: bool) -> tuple[list[Frame], list[Skipped]]:

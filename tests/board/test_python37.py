@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import urllib.request
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,12 @@ import pytest
 
 import kanfif_edge
 from kanfif_edge.cli import COMMANDS
+from kanfif_edge.datasets.drawn_scans import draw_window, scene
+from kanfif_edge.tasks.cyclone.vortex import Vortex
 from tests.daemons import Daemon, assert_floods_are_dropped
+from tests.datasets.satellite_files import write_agri
+from tests.frames import START, predicted, winds_in
+from tests.passes import BULLETINS, assert_predicted, write_bulletins, write_scans
 from tests.standins.atc import Toolkit
 from tests.standins.board import Board
 from tests.support import ROOT, run_cli, write_storm
@@ -131,6 +137,29 @@ def test_a_tornado_detector_runs_with_its_extra(on_board, python, tmp_path):
     assert 0 < float(row["probability"]) < 1
 
 
+def test_scans_become_fixes_with_their_extra(on_board, python, onboard_bundle, tmp_path):
+    scans = write_scans(tmp_path / "scans")
+    bulletins = write_bulletins(
+        tmp_path / "bulletins.csv", f"{BULLETINS}WP03,2024-08-01T12:00Z,20,125,100,\n"
+    )
+    place, time = (20, 125), START + timedelta(hours=12)
+    storms = [(place, draw_window(Vortex(np.random.default_rng(0)), 110))]
+    scans.append(write_agri(tmp_path / "scans", time, "B", place, scene=lambda *at: scene(*at, storms)))
+    command = "predict", onboard_bundle, tmp_path / "scans", "--bulletins", bulletins
+    assert "[scans]" in on_board(*command, status=2).stderr
+    with_extra = python.parents[1] / "tornado/bin/python"
+    rows = list(csv.DictReader(io.StringIO(on_board(*command, python=with_extra).stdout)))
+    assert len(rows) == 13
+    np.testing.assert_allclose(winds_in(rows), winds_in(predicted(*command[1:])), atol=0.01)
+
+    daemon = Daemon(onboard_bundle, tmp_path / "state", launcher=[with_extra, "-m", "kanfif_edge"])
+    try:
+        daemon.wait_until_ready().deliver([bulletins, *scans])
+        assert_predicted(daemon.wait_for_results(len(rows)), rows)
+    finally:
+        daemon.kill()
+
+
 def test_from_a_bundle_to_a_timed_model_on_the_npu(
     on_board, cyclone_bundle, storm, expected, tmp_path, monkeypatch
 ):
@@ -142,8 +171,8 @@ def test_from_a_bundle_to_a_timed_model_on_the_npu(
     board = Board(tmp_path / "board", ["ais_bench", "acllite"], soc="Ascend310B4")
     on_board("build", bundle, "--soc", "Ascend310B4", env=board.env)
     assert "model.Ascend310B4.om" in on_board("doctor", bundle, env=board.env).stdout
-    predicted = on_board("predict", bundle, storm, "--runtime", "acllite", env=board.env)
-    np.testing.assert_allclose(estimates(predicted.stdout), expected, atol=0.5)
+    on_npu = on_board("predict", bundle, storm, "--runtime", "acllite", env=board.env)
+    np.testing.assert_allclose(estimates(on_npu.stdout), expected, atol=0.5)
     report = json.loads(on_board("bench", bundle, "--runs", 20, "--json", env=board.env).stdout)
     assert (report["device"], report["passed"]) == ("npu", True)
     assert board.events() == ["init", "load", "unload", "finalize"] * 2

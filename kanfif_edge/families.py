@@ -21,8 +21,8 @@ class Family(NamedTuple):
     samples: Tuple[str, ...] = ()  # the suffixes by which a folder with no dataset.json is known
     synth: str = ""  # (out, count, seed, **options) -> samples by split, for `dataset synth`
     intake: str = "daemon.inbox.intake:Intake"  # what a file in the daemon's inbox contributes
-    page: str = "daemon.http.page:latest_results"  # (journal) -> the status page's results, as HTML
-    metrics: str = ""  # (journal) -> Prometheus metrics of the latest results
+    page: str = "daemon.http.page:latest_results"  # (View) -> the status page's results, as a Section
+    metrics: str = ""  # (View) -> Prometheus metrics of the latest results
     atcf: str = ""  # (results, --storm-id options) -> lines of fixes
     packet: str = ""  # a `daemon.downlink.records.Kind`
 
@@ -48,6 +48,7 @@ FAMILIES = {
         evaluation="evaluation.onboard.report:evaluate",
         also_reads=("cyclone",),
         check="datasets.onboard:check_frames",
+        intake="daemon.onboard.intake:ScanIntake",
         page="daemon.cyclone.page:scan_section",
         metrics="daemon.cyclone.page:metrics",
         atcf="daemon.cyclone.atcf:onboard_fixes",
@@ -61,7 +62,7 @@ FAMILIES = {
         check="datasets.tornado.checking:check",
         samples=(".nc",),
         synth="datasets.tornado.synth:synthesize",
-        page="daemon.tornado:page",
+        page="daemon.tornado_page:section",
         packet="daemon.tornado:PACKET",
     ),
     "tensor": Family(task="tasks.tensor.task:TensorTask", evaluation="evaluation.tensor.report:evaluate"),

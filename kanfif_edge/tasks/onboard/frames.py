@@ -12,9 +12,11 @@ import numpy as np
 
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.arrays import read_npy
+from kanfif_edge.files.hdf import explained, open_hdf, stored_variable
 from kanfif_edge.files.listing import data_files
 from kanfif_edge.files.pictures import PICTURE_SUFFIXES, read_grey
 from kanfif_edge.files.table import Row, read_table
+from kanfif_edge.scans.scan import WINDOW_BAND
 from kanfif_edge.tasks.base import Skipped
 from kanfif_edge.tasks.cyclone import layout
 from kanfif_edge.tasks.cyclone.observation import MAX_STORM_CHARACTERS, SUFFIXES, read_image, read_observation
@@ -22,7 +24,6 @@ from kanfif_edge.tasks.cyclone.ranges import POSSIBLE_KELVIN
 from kanfif_edge.tasks.description import split_named
 
 TABLE = "frames.csv"  # in a dataset's folder
-WINDOW_BAND = 13
 LABELS = {"wind_kt": (1, 250), "rmw_nmi": (1, 900), "pressure_hpa": (800, 1100)}
 MAX_FRAME_BYTES = 1 << 28
 
@@ -204,21 +205,14 @@ def _listed(bands: Sequence[int]) -> str:
 
 
 def _digital_typhoon(path: Path) -> np.ndarray:
-    import h5py
-
-    try:
-        with h5py.File(path, "r") as file:
-            (name,) = (name for name in file if name.lower() == "infrared")
-            if file[name].nbytes > MAX_FRAME_BYTES:
-                raise ValueError(name)
-            return np.asarray(file[name])
-    except OSError as error:
-        raise InputError(f"Cannot read it as HDF5 ({error}). Check the path, or copy it again.") from None
-    except (ValueError, KeyError, AttributeError):
-        raise InputError(
-            "It is not one of Digital Typhoon's files, which hold one picture named Infrared. "
-            "Save its kelvin as .npy."
-        ) from None
+    with open_hdf(path) as file, explained(path):
+        picture = next((stored_variable(file, name) for name in file if name.lower() == "infrared"), None)
+        if picture is None or 8 * np.prod(picture.shape, dtype=float) > MAX_FRAME_BYTES:
+            raise InputError(
+                "It is not one of Digital Typhoon's files, which hold one picture named Infrared. "
+                "Save its kelvin as .npy."
+            )
+        return np.asarray(picture.read(()))
 
 
 def resampled(kelvin: np.ndarray, width_deg: float, side: int, degrees_per_pixel: float) -> np.ndarray:

@@ -1,0 +1,170 @@
+"""Takes bulletins and scans from the inbox, and asks for a fix of each active storm that a scan shows."""
+
+from __future__ import annotations
+
+import logging
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Dict, Optional
+
+from kanfif_edge.daemon.inbox.intake import Intake, Survey
+from kanfif_edge.daemon.inbox.transaction import Transaction, checksum_of
+from kanfif_edge.daemon.journal import Receipt
+from kanfif_edge.daemon.onboard import notes
+from kanfif_edge.daemon.state import WAITING
+from kanfif_edge.daemon.status import Health, Problem
+from kanfif_edge.errors import InputError
+from kanfif_edge.files.names import name_of, named
+from kanfif_edge.scans.finding import find_scans, is_scan_name
+from kanfif_edge.scans.scan import OpenScan, Scan
+from kanfif_edge.tasks.base import Prediction
+from kanfif_edge.tasks.onboard.bulletins import Bulletins, read_bulletins
+from kanfif_edge.tasks.onboard.fixes import Miss, Sight, first_guess, fix, look
+from kanfif_edge.tasks.onboard.storms import Storm, active_storms
+from kanfif_edge.tasks.onboard.task import OnboardTask
+from kanfif_edge.tasks.times import format_time
+
+_FIXES_KEPT = 2000
+_CHECKED_SIDE = 32  # the pixels around the first guess by which a scan is known again
+_REMEDY = "Send a bulletin with the storm's position, or a scan that shows all of it."
+
+_log = logging.getLogger(__name__)
+
+_Outcomes = Dict[str, Optional[Miss]]  # by the label of each storm that a scan covers; None for a fix
+
+
+class ScanIntake(Intake):
+    """A scan that gives no fix waits, among the latest few, since its bulletin may be just behind it."""
+
+    suffixes = ("",)  # bulletins go by many names
+
+    def order(self, path: Path) -> str:
+        """Bulletins by name, and then scans by time. A bulletin counts only from when it was received."""
+        return f"1 {_scans(path)[0].time.isoformat()}" if is_scan_name(path.name) else f"0 {path.name}"
+
+    def is_read_whole(self, path: Path) -> bool:
+        return not is_scan_name(path.name)
+
+    def holds_up(self, path: Path) -> bool:
+        return not is_scan_name(path.name)
+
+    def take(self, path: Path, transaction: Transaction) -> str | None:
+        if not is_scan_name(path.name):
+            self._take_bulletins(path, transaction)
+            return None
+        scans = _scans(path)
+        outcomes = [_take_scan(scan, transaction) for scan in scans]
+        for scan, outcome in zip(scans, outcomes):
+            transaction.on_commit.append(partial(_report, scan, outcome))
+        misses = [miss for outcome in outcomes for miss in outcome.values()]
+        entry = notes.WaitingScan(format_time(scans[0].time), name_of(path), path.stat().st_size)
+        if None in misses:
+            transaction.on_commit.append(self._evict)
+            notes.release(transaction, entry)
+            return None
+        damage = [miss.reason for miss in misses if miss and miss.is_damaged]
+        if damage:
+            raise InputError(f"{damage[0]} Send a sound copy.")
+        return notes.hold(transaction, entry)
+
+    def _take_bulletins(self, path: Path, transaction: Transaction) -> None:
+        try:
+            said = read_bulletins(path)
+        except InputError as error:
+            raise InputError(f"It is neither named as a scan is, nor a sound bulletin. {error}") from None
+        count = notes.add_bulletins(transaction, said)
+        if not count:
+            transaction.repeats += 1
+            return
+        transaction.on_commit.append(lambda health: health.count("bulletins", count))
+        # As last committed, so that each file of a group, one for each storm, sees every waiting scan.
+        for entry in sorted(notes.waiting_in(self._journal)):
+            with suppress(InputError):
+                for scan in _scans(named(self._journal.path.with_name(WAITING), entry.name)):
+                    outcomes = _take_scan(scan, transaction)
+                    if None in outcomes.values():
+                        transaction.on_commit.append(partial(_report, scan, outcomes))
+                        notes.release(transaction, entry)
+
+    def _evict(self, health: Health) -> None:
+        """Fixes come too often to keep until the quota is full, so old ones go once the ground has them."""
+        count, pending = self._journal.count(), self._journal.count(self._journal.acknowledged)
+        spare = count - max(pending, _FIXES_KEPT)
+        if spare >= _FIXES_KEPT // 10:
+            health.count("evicted_results", self._journal.evict(spare, count - spare))
+
+    def salvage(self, path: Path, transaction: Transaction, was_waiting: bool) -> None:
+        for entry in notes.waiting_in(transaction):
+            if was_waiting and entry.name == name_of(path):
+                notes.release(transaction, entry)
+
+    def survey(self) -> Survey:
+        return Survey(openings={entry.name for entry in notes.waiting_in(self._journal)})
+
+    def must_wait(self, path: Path) -> bool:
+        return name_of(path) in self.survey().openings
+
+
+def _scans(path: Path) -> list[Scan]:
+    return find_scans([path]).scans
+
+
+def _take_scan(scan: Scan, transaction: Transaction) -> _Outcomes:
+    task, kept = transaction.task, notes.bulletins_in(transaction)
+    assert isinstance(task, OnboardTask)
+    storms = active_storms(Bulletins(kept), scan.time)
+    if not storms:
+        return {}
+    notes.forget_bulletins(transaction, kept, scan.time)  # only now, when a bulletin vouches for its date
+    with scan.open(task.view.bands) as opened:
+        outcomes = {storm.label: _take_storm(task, opened, storm, transaction) for storm in storms}
+    return {label: miss for label, miss in outcomes.items() if miss is None or miss.is_covered}
+
+
+def _take_storm(task: OnboardTask, scan: OpenScan, storm: Storm, transaction: Transaction) -> Miss | None:
+    """A scan that comes again keeps its first guess and its number, whatever bulletins have come since."""
+    start = format_time(scan.time)
+    receipts = ((code, transaction.receipt((code, start))) for code in storm.codes)
+    code, known = next((each for each in receipts if each[1]), (storm.codes[0], None))
+    if code != storm.codes[0]:
+        storm = storm._replace(label=code)
+    guess = (known.history[0], known.history[1]) if known else first_guess(scan, storm)
+    checksum = checksum_of([scan.crop(guess, _CHECKED_SIDE)])
+    if transaction.is_repeat((code, start), checksum, (storm.label, format_time(scan.time_at(guess)))):
+        return None
+    seen = look(task, scan, storm, guess)
+    if isinstance(seen, Miss):
+        return seen
+    sight, inputs = seen
+    names = {"name": storm.name, "former": storm.codes[-1] if storm.codes[-1] != code else ""}
+    context = {"lat": sight.lat, "lon": sight.lon, **{kind: name for kind, name in names.items() if name}}
+    is_remembered = bool(known and known.model == transaction.model_hash)
+    try:
+        follow = partial(_follow, task, transaction, sight, is_remembered)
+        transaction.add_job([sight.key], inputs, (), context, follow)
+    except InputError as error:
+        return Miss(f"The scan of {scan.name} cannot be used. {error}", is_covered=True, is_damaged=True)
+    transaction.receipts[code, start] = Receipt(
+        name_of(Path(scan.name)), guess, checksum, None, transaction.model_hash
+    )
+    return None
+
+
+def _follow(
+    task: OnboardTask, transaction: Transaction, sight: Sight, is_remembered: bool, alone: Prediction
+) -> Prediction:
+    memories = notes.memories_in(transaction)
+    result = fix(task, sight, alone, memories)
+    if not is_remembered:
+        notes.keep_memories(transaction, memories)
+    return result
+
+
+def _report(scan: Scan, outcomes: _Outcomes, health: Health) -> None:
+    misses = [Problem("scan", label, miss.reason, _REMEDY) for label, miss in outcomes.items() if miss]
+    health.replace("scan", misses)
+    health.count("missed_fixes", len(misses))
+    if not outcomes:
+        health.count("scans_without_storm")
+        _log.info("%r, of %s, has no active storm in view.", scan.name, format_time(scan.time))

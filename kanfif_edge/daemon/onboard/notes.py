@@ -1,0 +1,110 @@
+"""What the on-board intake knows between files, as notes that the journal commits with the results."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+from typing import Any, Iterable, NamedTuple
+
+import numpy as np
+
+from kanfif_edge.daemon.config import MB
+from kanfif_edge.daemon.inbox.transaction import Transaction
+from kanfif_edge.daemon.journal import Journal
+from kanfif_edge.errors import InputError
+from kanfif_edge.tasks.onboard.bulletins import CURRENT_FOR, Bulletin
+from kanfif_edge.tasks.onboard.fixes import Memories
+from kanfif_edge.tasks.onboard.tracking import Memory
+from kanfif_edge.tasks.times import parse_time
+
+BULLETINS, MEMORIES, WAITING = (("onboard", name) for name in ("bulletins", "memories", "waiting"))
+MOST_BULLETINS = 10_000
+LATEST_SCAN = timedelta(days=7)  # how far behind the others a scan may come and still find its bulletins
+MOST_WAITING, MOST_WAITING_BYTES = 32, 256 * MB
+
+
+def bulletins_in(transaction: Transaction) -> list[Bulletin]:
+    """In the order in which they were taken."""
+    return [_bulletin(*row) for row in transaction.note(*BULLETINS, [])]
+
+
+def add_bulletins(transaction: Transaction, said: list[Bulletin]) -> int:
+    """Counts the new ones. One that is known keeps its place, so a file sent again undoes no correction."""
+    if len(said) > MOST_BULLETINS:
+        raise InputError(f"It holds over {MOST_BULLETINS:,} bulletins. Send those of the current storms.")
+    kept = bulletins_in(transaction)
+    known = set(kept)
+    news = [each for each in dict.fromkeys(reversed(said)) if each not in known][::-1]
+    if news:
+        _keep(transaction, (kept + news)[-MOST_BULLETINS:])
+    return len(news)
+
+
+def forget_bulletins(transaction: Transaction, kept: list[Bulletin], time: datetime) -> None:
+    """Drops those that no scan near `time` can need."""
+    needed = [each for each in kept if time - each.received <= CURRENT_FOR + LATEST_SCAN]
+    if len(needed) < len(kept):
+        _keep(transaction, needed)
+
+
+def _keep(transaction: Transaction, bulletins: Iterable[Bulletin]) -> None:
+    transaction.notes[BULLETINS] = [
+        [each.storm, each.time.isoformat(), each.received.isoformat(), *each[3:]] for each in bulletins
+    ]
+
+
+def _bulletin(storm: str, time: str, received: str, *values: Any) -> Bulletin:
+    said = Bulletin(storm, parse_time(time), parse_time(received), *values)
+    return said._replace(
+        motion=said.motion and (said.motion[0], said.motion[1]),
+        forecast=tuple((hours, lat, lon) for hours, lat, lon in said.forecast),
+    )
+
+
+def memories_in(transaction: Transaction) -> Memories:
+    """None of another model's, whose estimates have other errors."""
+    note = transaction.note(*MEMORIES, {})
+    storms = note["storms"] if note.get("model") == transaction.model_hash else {}
+    return {
+        code: (parse_time(time), Memory(hours, np.array(sums)))
+        for code, (time, hours, sums) in storms.items()
+    }
+
+
+def keep_memories(transaction: Transaction, memories: Memories) -> None:
+    storms = {
+        code: [time.isoformat(), hours, sums.tolist()] for code, (time, (hours, sums)) in memories.items()
+    }
+    transaction.notes[MEMORIES] = {"model": transaction.model_hash, "storms": storms}
+
+
+class WaitingScan(NamedTuple):
+    time: str
+    name: str
+    size: int
+
+
+def waiting_in(source: Transaction | Journal) -> list[WaitingScan]:
+    return [WaitingScan(*row) for row in source.note(*WAITING, [])]
+
+
+def hold(transaction: Transaction, scan: WaitingScan) -> str:
+    """Lists the scan as waiting, in place of those that have waited longest, and gives its name there."""
+    waiting = waiting_in(transaction)
+    if any(other.name == scan.name and other.time != scan.time for other in waiting):
+        scan = scan._replace(name=f"{scan.time.replace(':', '')}-{scan.name[-50:]}")
+    waiting = [*(other for other in waiting if other.name != scan.name), scan]
+    while waiting[1:] and (
+        len(waiting) > MOST_WAITING or sum(each.size for each in waiting) > MOST_WAITING_BYTES
+    ):
+        transaction.released.append(waiting.pop(0).name)
+    transaction.notes[WAITING] = waiting
+    return scan.name
+
+
+def release(transaction: Transaction, scan: WaitingScan) -> None:
+    """Has the scan's file removed from waiting/, if it is there."""
+    waiting = waiting_in(transaction)
+    others = [other for other in waiting if (other.time, other.name) != (scan.time, scan.name)]
+    if len(others) < len(waiting):
+        transaction.notes[WAITING] = others
+        transaction.released.append(scan.name)

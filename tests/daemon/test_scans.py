@@ -1,0 +1,142 @@
+"""Scans and bulletins in the daemon's inbox."""
+
+import csv
+import io
+import json
+import shutil
+from datetime import timedelta
+
+import pytest
+
+from kanfif_edge.daemon.journal import Journal
+from kanfif_edge.datasets.drawn_scans import write_sector
+from tests.commands import invoke
+from tests.daemons import Daemon
+from tests.frames import START, predicted
+from tests.passes import BULLETINS, assert_predicted, write_bulletins, write_scans
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("pass")
+
+
+@pytest.fixture(scope="module")
+def scans(folder):
+    return write_scans(folder / "scans")
+
+
+@pytest.fixture(scope="module")
+def bulletins(folder):
+    return write_bulletins(folder / "uplink")
+
+
+@pytest.fixture(scope="module")
+def expected(onboard_bundle, scans, bulletins):
+    return predicted(onboard_bundle, scans[0].parent, "--bulletins", bulletins)
+
+
+@pytest.fixture
+def start(onboard_bundle, tmp_path):
+    started = []
+
+    def start(**options):
+        started.append(Daemon(onboard_bundle, tmp_path / "state", **options))
+        return started[-1].wait_until_ready()
+
+    yield start
+    for daemon in started:
+        daemon.kill()
+        assert "Traceback" not in daemon.log
+
+
+def give(daemon, *paths):
+    daemon.deliver(paths)
+    daemon.wait_for_empty_inbox()
+
+
+def waiting(daemon):
+    return sorted(path.name for path in (daemon.state / "waiting").glob("[!.]*"))
+
+
+def test_it_gives_predicts_fixes_through_early_scans_a_kill_and_repeats(
+    start, scans, bulletins, expected, tmp_path
+):
+    daemon = start(config={"inbox.max_file_mb": 0.1})  # less than a scan
+    give(daemon, scans[1], scans[0])
+    assert (daemon.results(), len(waiting(daemon))) == ([], 2)
+    header, *rows = BULLETINS.splitlines(keepends=True)
+    daemon.kill()
+    daemon.deliver(write_bulletins(tmp_path / f"{at}.csv", header + row) for at, row in enumerate(rows))
+    daemon.deliver(scans[2:4])
+    daemon = start()
+    daemon.wait_for_results(8)
+    daemon.kill()
+    daemon = start()
+    correction = write_bulletins(tmp_path / "correction.csv", header + "WP02,2024-08-01T00:00Z,22,132,70,\n")
+    give(daemon, bulletins, *scans)
+    results = daemon.results()
+    assert_predicted(results, expected)
+    give(daemon, correction, *scans)
+    assert (daemon.results(), waiting(daemon), daemon.quarantined()) == (results, [], {})
+
+    printed = csv.DictReader(io.StringIO(invoke("results", "--state", daemon.state).stdout))
+    assert [list(row)[: len(expected[0])] for row in printed] == [list(expected[0])] * len(expected)
+    lines = invoke("results", "--state", daemon.state, "--format", "atcf").stdout.splitlines()
+    assert sum(line.startswith("WP, 02, ") for line in lines) == 3
+
+
+def test_a_late_scan_informs_later_ones_and_a_new_model_starts_afresh(
+    start, onboard_bundle, scans, bulletins, expected, tmp_path
+):
+    daemon = start()
+    give(daemon, bulletins, scans[0], *scans[2:4])
+    give(daemon, scans[1])
+    give(daemon, scans[4])
+    results = {result.key: result for result in daemon.results()}
+    assert len(results) == 10
+    assert_predicted([results[row["storm"], row["time"]] for row in expected[8:10]], expected[8:10])
+
+    other = retuned(onboard_bundle, tmp_path / "other")
+    assert invoke("update", other, "--state", daemon.state).returncode == 0
+    give(daemon, scans[5])
+    alone = predicted(other, scans[5], "--bulletins", bulletins)
+    assert_predicted([result for result in daemon.results() if result.key not in results], alone)
+    assert abs(float(alone[1]["wind_kt"]) - float(expected[-1]["wind_kt"])) > 0.1
+
+
+def retuned(bundle, path):
+    """The same numbers under another model's hash."""
+    manifest = shutil.copytree(bundle, path) / "manifest.json"
+    content = json.loads(manifest.read_text())
+    content["task"]["settings"]["strongest_kt"] += 1
+    manifest.write_text(json.dumps(content))
+    return path
+
+
+def test_what_gives_no_fix_is_said_and_little_is_kept(start, scans, bulletins, tmp_path):
+    daemon = start(config={"inbox.patience_seconds": 0.1})
+    clear = write_sector(tmp_path, START + timedelta(hours=2), (19, 134), [])
+    (tmp_path / "cut.nc").write_bytes(scans[0].read_bytes()[:9000])
+    give(daemon, bulletins, clear, tmp_path / "cut.nc", write_bulletins(tmp_path / "notes.txt", "Hello\n"))
+    assert set(daemon.quarantined()) == {"cut.nc", "notes.txt"} and not daemon.results()
+    daemon.wait_for_log("no_storm_cloud", 2)
+
+    later = [write_sector(tmp_path, START + timedelta(days=5, hours=at), (19, 134), []) for at in range(34)]
+    give(daemon, *later)
+    daemon.wait_for_log("has no active storm in view", 34)
+    daemon.wait_for(lambda: waiting(daemon) == [path.name for path in later[2:]])
+
+    give(daemon, scans[0])
+    with Journal(daemon.state) as journal:
+        early = journal.notes("onboard")
+    (scan,) = write_scans(tmp_path, [1], START + timedelta(days=20))
+    give(
+        daemon,
+        write_bulletins(tmp_path / "b.csv", "storm,time,lat,lon\nWP09,2024-08-21T00:00Z,22,132\n"),
+        scan,
+    )
+    with Journal(daemon.state) as journal:
+        kept = journal.notes("onboard")
+    assert (len(early["bulletins"]), len(kept["bulletins"])) == (3, 1)
+    assert (len(early["memories"]["storms"]), list(kept["memories"]["storms"])) == (2, ["WP09"])

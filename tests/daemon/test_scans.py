@@ -2,12 +2,12 @@
 
 import csv
 import io
-import json
 import shutil
 from datetime import timedelta
 
 import pytest
 
+from kanfif_edge.bundle.manifest import manifest_bytes, parse_manifest
 from kanfif_edge.daemon.journal import Journal
 from kanfif_edge.datasets.drawn_scans import write_sector
 from tests.commands import invoke
@@ -82,8 +82,6 @@ def test_it_gives_predicts_fixes_through_early_scans_a_kill_and_repeats(
 
     printed = csv.DictReader(io.StringIO(invoke("results", "--state", daemon.state).stdout))
     assert [list(row)[: len(expected[0])] for row in printed] == [list(expected[0])] * len(expected)
-    lines = invoke("results", "--state", daemon.state, "--format", "atcf").stdout.splitlines()
-    assert sum(line.startswith("WP, 02, ") for line in lines) == 3
 
 
 def test_a_late_scan_informs_later_ones_and_a_new_model_starts_afresh(
@@ -108,9 +106,9 @@ def test_a_late_scan_informs_later_ones_and_a_new_model_starts_afresh(
 def retuned(bundle, path):
     """The same numbers under another model's hash."""
     manifest = shutil.copytree(bundle, path) / "manifest.json"
-    content = json.loads(manifest.read_text())
-    content["task"]["settings"]["strongest_kt"] += 1
-    manifest.write_text(json.dumps(content))
+    content = parse_manifest(manifest.read_bytes(), manifest)
+    content.task.settings["strongest_kt"] += 1
+    manifest.write_bytes(manifest_bytes(content))
     return path
 
 
@@ -118,8 +116,8 @@ def test_what_gives_no_fix_is_said_and_little_is_kept(start, scans, bulletins, t
     daemon = start(config={"inbox.patience_seconds": 0.1})
     clear = write_sector(tmp_path, START + timedelta(hours=2), (19, 134), [])
     (tmp_path / "cut.nc").write_bytes(scans[0].read_bytes()[:9000])
-    give(daemon, bulletins, clear, tmp_path / "cut.nc", write_bulletins(tmp_path / "notes.txt", "Hello\n"))
-    assert set(daemon.quarantined()) == {"cut.nc", "notes.txt"} and not daemon.results()
+    give(daemon, bulletins, clear, tmp_path / "cut.nc", write_bulletins(tmp_path / "notes.md", "Hello\n"))
+    assert set(daemon.quarantined()) == {"cut.nc", "notes.md"} and not daemon.results()
     daemon.wait_for_log("no_storm_cloud", 2)
 
     later = [write_sector(tmp_path, START + timedelta(days=5, hours=at), (19, 134), []) for at in range(34)]

@@ -1,6 +1,7 @@
 """The list of problems, the record of events, `status` and the ground's commands."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -13,7 +14,7 @@ from kanfif_edge.daemon.journal import Journal, JournalError
 from kanfif_edge.daemon.records import Records
 from kanfif_edge.daemon.status import Health, Problem
 from tests.commands import invoke
-from tests.faults import shifted_bundle
+from tests.faults import launcher_with, shifted_bundle
 from tests.journals import record
 
 ASCII_LOCALE = {"LC_ALL": "POSIX", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
@@ -99,6 +100,18 @@ def test_status_and_commands_across_restarts_under_an_ascii_locale(
     daemon.wait_for(lambda: status_of(state)["well"])
     done = [kind for kind in kinds(status_of(state)["events"]) if kind not in ("model", "paused", "storm")]
     assert done == ["start", "update", "pause", "rollback", "stop", "start", "resume"]
+
+
+def test_checks_that_are_stuck_are_a_problem(start_daemon):
+    impatient = launcher_with("from kanfif_edge.daemon import running; running._STUCK_SECONDS = 1")
+    daemon = start_daemon(
+        launcher=impatient, config={"healing.hang_seconds": 999, "healing.check_seconds": 0.5}
+    )
+    (worker,) = daemon.workers()
+    os.kill(worker, signal.SIGSTOP)
+    daemon.wait_for(lambda: "The checks" in daemon.problems("checks"))
+    os.kill(worker, signal.SIGCONT)
+    daemon.wait_for(lambda: not daemon.problems("checks"))
 
 
 def test_commands_leave_a_folder_that_is_no_state_folder_alone(tmp_path):

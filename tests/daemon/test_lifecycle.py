@@ -128,8 +128,9 @@ def test_systemd_accepts_the_unit():
     assert (result.returncode, "kanfif-edge.service" in result.stderr) == (0, False), result.stderr
 
 
-def test_each_guarantee_in_the_manual_names_a_test_that_exists():
-    named = re.findall(r"`([\w/]*test_\w+\.py)(?:::(\w+))?`", (ROOT / "docs" / "daemon.md").read_text())
+@pytest.mark.parametrize("page", ["daemon.md", "operating.md"])
+def test_each_guarantee_in_the_manual_names_a_test_that_exists(page):
+    named = re.findall(r"`([\w/]*test_\w+\.py)(?:::(\w+))?`", (ROOT / "docs" / page).read_text())
     assert named
     for file, test in named:
         assert f"def {test}" in (ROOT / "tests" / "daemon" / file).read_text()

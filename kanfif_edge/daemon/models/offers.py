@@ -77,6 +77,10 @@ class Offer(NamedTuple):
 
 
 def open_offer(path: Path) -> Offer:
+    if not path.exists():
+        raise BundleError(
+            f"{path} does not exist. Name a folder that `convert` wrote, or a file that `pack` did."
+        )
     if not path.is_file():
         return Offer(path, Bundle(path).manifest, None)
     try:

@@ -79,7 +79,7 @@ def pack_bytes(
     body = b"".join(each.content for each in files.values())
     statement = Statement(
         packed=datetime.now(timezone.utc),
-        manifest=manifest_bytes(manifest).decode(),
+        manifest=json.dumps(json.loads(manifest_bytes(manifest)), separators=(",", ":")),
         members={name: each.member for name, each in files.items()},
         body_sha256=hashlib.sha256(body).hexdigest(),
     )

@@ -37,7 +37,7 @@ def update(path: Path, state: Path, config: Config, accept_change: bool = False)
             with suppress(JournalError):
                 event = Event.now("warning", "update", printable(f"Refused the update. {error}"))
                 ground.journal.record(events=[event])
-            store.prune(choice)
+            store.prune(ground.choice)
             raise
         refusal = ground.send(Request("update", offer.model_id, origin))
         if ground.choice.active != offer.model_id:

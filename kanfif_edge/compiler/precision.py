@@ -83,11 +83,11 @@ class Precision:
         """Rounds of goals, each easier than the last. Every chip tries a round before any tries the next."""
         if self.probes is None:
             return [[_Goal(allowed, [examples], 1) for allowed in self.tolerances.fp16]]
+        _, steps, last_resort = self.tolerances
+        rounds = [(steps, [1]), (steps, [0]), (steps, []), (last_resort, [1]), (last_resort, [])]
         return [
-            [_Goal(allowed, [examples, self.probes.at(1)], _MARGIN) for allowed in self.tolerances.fp16],
-            [_Goal(allowed, [examples, self.probes.at(0)], _MARGIN) for allowed in self.tolerances.fp16],
-            [_Goal(allowed, [examples], _MARGIN) for allowed in self.tolerances.fp16],
-            [_Goal(allowed, [examples], _MARGIN) for allowed in self.tolerances.last_resort],
+            [_Goal(allowed, [examples, *map(self.probes.at, levels)], _MARGIN) for allowed in tolerances]
+            for tolerances, levels in rounds
         ]
 
     def _widest(self, plain: Fp16Trial, chip: Chip) -> Fp16Trial:

@@ -15,6 +15,8 @@ Allowed = Mapping[str, float | np.ndarray]
 _FP32_SHARE, _FP16_SHARE = 1e-4, 2.5e-3  # of a column's range
 _FP32_RESOLUTION = 2e-5  # of a column's size, which a deep network's sums can reach
 _STEPS = (1, 1.4, 2)  # by which the FP16 tolerance may widen, rather than lose a chip
+_LAST_STEPS = (4, 8, 16)  # and rather than lose every chip
+_ALIKE = 10
 _MOST_GROWTH = 1.5  # about that from the range of 64 normal samples to that of thousands
 _MOST_COLUMNS = 4096
 _NOISE_SAMPLES = 64
@@ -22,7 +24,7 @@ _EXACT = 0.5  # for whole numbers
 
 
 class Tolerances(NamedTuple):
-    """`fp16` is what is wanted, then what may be settled for, and `last_resort` what the format can hold."""
+    """`fp16` is what is wanted, then what may be settled for. `last_resort` is for when no chip can."""
 
     fp32: Allowed
     fp16: list[Allowed]
@@ -43,29 +45,45 @@ def column_tolerances(
     """
     whole = trained.task.tolerance(examples.expected)
     noise = _rounding_noise(trained, examples[:_NOISE_SAMPLES])
-    fp32: dict[str, float | np.ndarray] = {}
-    fp16, coarse = dict(fp32), dict(fp32)
+    fp32: dict[str, np.ndarray] = {}
+    ladders: dict[str, list[np.ndarray]] = {}
     for name, values in examples.expected.items():
         if values.dtype.kind != "f":
-            fp32[name] = fp16[name] = coarse[name] = _EXACT
             continue
         axes = _axes_within_a_column(values)
         span, size = np.ptp(values, axes, keepdims=True)[0], np.abs(values).max(axes, keepdims=True)[0]
-        span, size = np.where(span > 0, span, np.inf), size.astype(np.float64)
+        span = np.where(span > 0, span.astype(np.float64), np.inf)  # a constant column gets the whole's
         # Nothing can be held closer to the original than that is to itself.
         floor = np.maximum(4 * noise[name].max(axes, keepdims=True)[0], 1e-6 * size)
         fine = np.minimum(whole.fp32[name], np.maximum(_FP32_SHARE * span, _FP32_RESOLUTION * size))
+        fp32[name] = np.maximum(fine, floor)
         probed = values if probes is None else np.concatenate([values, probes.expected[name]])
         growth = np.clip(np.ptp(probed, axes, keepdims=True)[0] / span, 1, _MOST_GROWTH)
-        half = growth * np.minimum(whole.fp16[name], _FP16_SHARE * span)
-        loose = _STEPS[-1] * growth * np.minimum(whole.fp16[name], _FP16_SHARE * np.maximum(span, size))
-        for allowed, share in ((fp32, fine), (fp16, half), (coarse, loose)):
-            limits = np.maximum(share, floor if allowed is fp32 else 2 * floor)
-            allowed[name] = limits if limits.size > 1 else float(limits.item())
-    steps = [{name: allowed * step for name, allowed in fp16.items()} for step in _STEPS]
-    exact = {name: _EXACT for name, values in examples.expected.items() if values.dtype.kind != "f"}
-    tolerances = _as_asked(Tolerances(fp32, steps, [coarse]), asked)
-    return tolerances._replace(fp16=[{**step, **exact} for step in tolerances.fp16])
+        own, shared = (
+            np.maximum(growth * each, 2 * floor)
+            for each in (np.minimum(whole.fp16[name], _FP16_SHARE * span), whole.fp16[name])
+        )
+        ladder = [np.minimum(step * own, _STEPS[-1] * shared) for step in (*_STEPS, *_LAST_STEPS)]
+        # Columns of like ranges, such as logits that hardly vary, cannot hide one another.
+        varying = span[np.isfinite(span)]
+        alike = varying.max(initial=0) < _ALIKE * varying.min(initial=np.inf)
+        ladders[name] = [*ladder, _STEPS[-1] * shared if alike else ladder[-1]]
+    steps = [
+        _plain({name: ladder[step] for name, ladder in ladders.items()})
+        for step in range(len(_STEPS) + len(_LAST_STEPS) + 1)
+    ]
+    wanted = _as_asked(Tolerances(_plain(fp32), steps[: len(_STEPS)], steps[len(_STEPS) :]), asked)
+
+    def completed(allowed: Allowed) -> Allowed:
+        return {name: allowed.get(name, _EXACT) for name in examples.expected}
+
+    return Tolerances(
+        completed(wanted.fp32), [*map(completed, wanted.fp16)], [*map(completed, wanted.last_resort)]
+    )
+
+
+def _plain(limits: Mapping[str, np.ndarray]) -> Allowed:
+    return {name: each if each.size > 1 else float(each.item()) for name, each in limits.items()}
 
 
 def _as_asked(default: Tolerances, asked: float | None) -> Tolerances:

@@ -31,7 +31,7 @@ class RangeGuard:
 
     def __init__(self, bounds: Mapping[str, Bounds], inputs: Sequence[str]) -> None:
         self._limits = [
-            (index, *(np.array(each, np.float32) for each in (own.low, own.high, own.centre, own.reach)))
+            (index, [np.array(each, np.float32) for each in (own.low, own.high, own.centre, own.reach)])
             for index, own in enumerate(map(bounds.get, inputs))
             if own is not None
         ]
@@ -40,7 +40,7 @@ class RangeGuard:
         """`flags`, with ours added where it is due. Both arguments are as a task's `encode` gives them."""
         if not flags:
             return flags
-        for index, low, high, centre, reach in self._limits:
+        for index, (low, high, centre, reach) in self._limits:
             values = least = most = feeds[index].reshape(len(flags), -1)
             if values.shape[1] != len(low):
                 runs = values.reshape(len(flags), len(low), -1)

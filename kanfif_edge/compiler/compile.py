@@ -117,8 +117,8 @@ def compile_bundle(
             "tolerance is wider: %s. To insist on one, give --tolerance.",
             ", ".join(f"{name} {allowed:.3g}" for name, allowed in tolerance.fp16.items()),
         )
-    stored = ({name: array[known] for name, array in part.items()} for part in (inputs, reference.outputs))
-    return publish(path, manifest, contents, Reference(*stored, reference.origin))
+    stored = {name: array[known] for name, array in inputs.items()}
+    return publish(path, manifest, contents, Reference(stored, examples[known].expected, reference.origin))
 
 
 def _standard(

@@ -13,7 +13,6 @@ from kanfif_edge.ascend.chips import Chip, all_chips, operator_table
 from kanfif_edge.bundle.fp16_range import Bounds
 from kanfif_edge.compiler.probes import Probes
 from kanfif_edge.compiler.proof import Fp16Trial
-from kanfif_edge.compiler.samples import Samples
 from kanfif_edge.compiler.tolerance import Allowed, Tolerances
 from kanfif_edge.errors import CheckError
 
@@ -22,6 +21,7 @@ log = logging.getLogger(__name__)
 # The share of the tolerance that errors may take. Fresh inputs will include worse ones than any tried.
 _MARGIN = 0.6
 _WIDER_MARGIN = 0.5  # for a range beyond the one needed, where probes are sparser
+_NEIGHBOURS_MARGIN = 0.8  # for the neighbours of the worst probes, which are nearly the worst of all
 _SEARCH_MARGIN = 0.85  # of that again: a search fits itself to the samples that it sees
 _SEARCH_SAMPLES = 96
 _WIDER, _NARROWER = (2, 4), (0.5, 0.25, 0)  # levels of the probes
@@ -39,12 +39,8 @@ class Settled(NamedTuple):
 
 class _Goal(NamedTuple):
     allowed: Allowed
-    samples: list[Samples | None]
-    share: float
-
-    def is_met(self, trial: Fp16Trial) -> bool:
-        held = all(trial.holds(each, self.allowed, self.share) for each in self.samples)
-        return held and not trial.saturation
+    level: float | None  # of the probes that must hold, besides the examples
+    share: float = _MARGIN
 
 
 @dataclass(frozen=True)
@@ -58,15 +54,17 @@ class Precision:
 
     def settle(self, plain: Fp16Trial) -> Settled:
         """Raises CheckError if FP16 is not enough and FP32 is not allowed."""
-        rounds, wanted = self._goals(plain.examples), self.tolerances.fp16[0]
-        if rounds[0][0].is_met(plain):
+        rounds, wanted = self._goals(), self.tolerances.fp16[0]
+        if self._meets(plain, rounds[0][0]):
             return Settled(plain, wanted, {}, self._range(plain, wanted))
         widest = {chip.family: self._widest(plain, chip) for chip in all_chips()}  # a family shares kernels
         others = [chip for chip in all_chips() if chip not in self.chips]
         for chips, goals in product([self.chips, others], rounds):
             for chip, goal in product(chips, goals):
-                if goal.is_met(widest[chip.family]):
-                    best = plain if goal.is_met(plain) else self._fewest(plain, widest[chip.family], goal)
+                if self._meets(widest[chip.family], goal):
+                    best = (
+                        plain if self._meets(plain, goal) else self._fewest(plain, widest[chip.family], goal)
+                    )
                     unable = [each for each in all_chips() if not _can_run(best, widest[each.family])]
                     refused = {each.soc: _refusal(each, widest[each.family], wanted) for each in unable}
                     return Settled(best, goal.allowed, refused, self._range(best, goal.allowed))
@@ -79,16 +77,29 @@ class Precision:
         nowhere = dict.fromkeys(plain.task.graph_inputs, Bounds(low=[1], high=[-1]))
         return Settled(plain, wanted, refused, nowhere)
 
-    def _goals(self, examples: Samples) -> list[list[_Goal]]:
+    def _goals(self) -> list[list[_Goal]]:
         """Rounds of goals, each easier than the last. Every chip tries a round before any tries the next."""
-        if self.probes is None:
-            return [[_Goal(allowed, [examples], 1) for allowed in self.tolerances.fp16]]
         _, steps, last_resort = self.tolerances
-        rounds = [(steps, [1]), (steps, [0]), (steps, []), (last_resort, [1]), (last_resort, [])]
-        return [
-            [_Goal(allowed, [examples, *map(self.probes.at, levels)], _MARGIN) for allowed in tolerances]
-            for tolerances, levels in rounds
-        ]
+        if self.probes is None:
+            return [[_Goal(allowed, None, share=1) for allowed in steps]]
+        rounds = [(steps, 1), (steps, 0), (steps, None), (last_resort, 1), (last_resort, None)]
+        return [[_Goal(allowed, level) for allowed in tolerances] for tolerances, level in rounds]
+
+    def _meets(self, trial: Fp16Trial, goal: _Goal) -> bool:
+        held = trial.holds(trial.examples, goal.allowed, goal.share) and self._holds_on_probes(trial, goal)
+        return held and not trial.saturation
+
+    def _holds_on_probes(self, trial: Fp16Trial, goal: _Goal) -> bool:
+        if self.probes is None or goal.level is None:
+            return True
+        probes = self.probes.at(goal.level)
+        if probes is None or not trial.holds(probes, goal.allowed, goal.share):
+            return False
+        errors = trial.shares("sim-flush", probes, goal.allowed)
+        if errors.max() < goal.share / 3:
+            return True
+        near = self.probes.near_the_worst(probes, errors, goal.level)
+        return near is None or bool(trial.shares("sim-flush", near, goal.allowed).max() <= _NEIGHBOURS_MARGIN)
 
     def _widest(self, plain: Fp16Trial, chip: Chip) -> Fp16Trial:
         if not self.allow_fp32:
@@ -100,8 +111,8 @@ class Precision:
     def _fewest(self, plain: Fp16Trial, widest: Fp16Trial, goal: _Goal) -> Fp16Trial:
         """The narrowest trial of a search that also meets the goal, most of whose samples it never saw."""
         seen = plain.examples[::2]
-        if self.probes is not None and len(goal.samples) > 1:
-            own = self.probes.at(1 if goal.samples[1] is self.probes.at(1) else 0, seed=1)
+        if self.probes is not None and goal.level is not None:
+            own = self.probes.at(goal.level, seed=1)
             seen = seen if own is None else seen + own
         seen = seen[np.argsort(-plain.shares("sim", seen, goal.allowed), kind="stable")[:_SEARCH_SAMPLES]]
         share = max(_SEARCH_MARGIN * goal.share, widest.worst_share(seen, goal.allowed))
@@ -112,7 +123,7 @@ class Precision:
             return trial.holds(seen, goal.allowed, share) and not (plain.saturation and trial.saturation)
 
         steps = [replace(plain, keep_fp32=kept) for kept in _shrink(widest, plain.keep_fp32, passes)]
-        return next((trial for trial in reversed(steps) if goal.is_met(trial)), widest)
+        return next((trial for trial in reversed(steps) if self._meets(trial, goal)), widest)
 
     def _range(self, trial: Fp16Trial, allowed: Allowed) -> dict[str, Bounds]:
         probes = self.probes
@@ -120,7 +131,9 @@ class Precision:
             return {}
 
         def holds(level: float) -> bool:
-            return trial.holds(probes.at(level), allowed, _MARGIN if level <= 1 else _WIDER_MARGIN)
+            return self._holds_on_probes(
+                trial, _Goal(allowed, level, _MARGIN if level <= 1 else _WIDER_MARGIN)
+            )
 
         if holds(1):
             return probes.bounds(max([1, *takewhile(holds, _WIDER)]))

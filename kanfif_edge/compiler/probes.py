@@ -5,7 +5,7 @@ samples will need, and level 2 twice that.
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cache
 
 import numpy as np
@@ -17,6 +17,8 @@ from kanfif_edge.nets.checkpoint import TrainedModel
 _MISSED_SHARE = 0.002  # of fresh samples, which level 1 aims to leave outside
 _MOST_VALUES = 4096  # that get bounds of their own
 _MOST_CHANNELS = 64
+_STEP = 0.1  # of the examples' spread, to a probe's farthest neighbours
+_WORST = 8
 
 
 def _tail(values: np.ndarray, sides: int) -> tuple[np.ndarray, np.ndarray]:
@@ -55,11 +57,11 @@ class _Region:
                 for own in (self.high, self.above)
             )
         self.spread = np.where(self.high > self.low, self.high - self.low, 1)
-        self.radius = self.further = None
+        self.radius = self.further = 0.0
         if by_value and size > 1:
             radius, further = _tail(self._distance(values), 2)
             # The examples chose the centre and the spreads, so they lie nearer than fresh samples will.
-            self.radius, self.further = radius, np.maximum(further, radius * (0.1 + 8 / len(feed)))
+            self.radius, self.further = float(radius), float(max(further, radius * (0.1 + 8 / len(feed))))
 
     def _distance(self, values: np.ndarray) -> np.ndarray:
         return np.linalg.norm((values[..., 0] - self.centre) / self.spread, axis=1)
@@ -71,7 +73,7 @@ class _Region:
         return self.low - level * self.below, self.high + level * self.above
 
     def _radius(self, level: float) -> float | None:
-        return None if self.radius is None else 1.001 * float(self.radius + level * self.further) or None
+        return 1.001 * (self.radius + level * self.further) or None
 
     def bounds(self, level: float) -> Bounds:
         (low, high), radius = self._box(level), self._radius(level)
@@ -98,6 +100,15 @@ class _Region:
             share = rng.uniform(-0.25, 1.25)  # so that a third land on a bound
             last = min(last, start + length // 16)
             probes[row, run, start : last + 1] = low[run] + share * (high[run] - low[run])
+        return self._within(probes, level)
+
+    def neighbours(self, feed: np.ndarray, level: float, rng: np.random.Generator) -> np.ndarray:
+        values = feed.reshape(len(feed), *self.values.shape[1:])
+        steps = _STEP * rng.random((len(feed), 1, 1)) * rng.normal(size=(*values.shape[:2], 1))
+        return self._within(values + steps * self.spread[:, None], level)
+
+    def _within(self, probes: np.ndarray, level: float) -> np.ndarray:
+        (low, high), radius, centre = self._box(level), self._radius(level), self.centre[:, None]
         probes = probes.clip(low[:, None], high[:, None])
         if radius is not None:
             inward = radius / np.maximum(self._distance(probes), radius)
@@ -111,8 +122,8 @@ class Probes:
 
     def __init__(self, trained: TrainedModel, examples: Samples, count: int, fixed: Collection[str]) -> None:
         self._trained, self._examples, self._count = trained, examples, count
-        self._feeds = dict(zip(trained.task.graph_inputs, examples.feeds))
-        self._regions = {name: _Region(feed) for name, feed in self._feeds.items() if name not in fixed}
+        feeds = dict(zip(trained.task.graph_inputs, examples.feeds))
+        self._regions = {name: _Region(feed) for name, feed in feeds.items() if name not in fixed}
         self.at = cache(self._draw)
         if self.at(1) is None:  # whole numbers may be indices, which the model refuses past its table
             for region in self._regions.values():
@@ -122,14 +133,23 @@ class Probes:
     def bounds(self, level: float) -> dict[str, Bounds]:
         return {name: region.bounds(level) for name, region in self._regions.items()}
 
+    def near_the_worst(self, probes: Samples, errors: np.ndarray, level: float) -> Samples | None:
+        """Where a model amplifies rounding, a probe's neighbours show how much worse it can get."""
+        rng = np.random.default_rng(0)
+        worst = probes[np.resize(np.argsort(-errors)[:_WORST], self._count // 2)]
+        return self._answered(worst, lambda region, feed: region.neighbours(feed, level, rng))
+
     def _draw(self, level: float, seed: int = 0) -> Samples | None:
-        """The probes that the original has a finite answer for, or None if it refuses them."""
         rng = np.random.default_rng([seed, round(100 * level)])
         rows = rng.integers(len(self._examples), size=self._count)
-        feeds = [feed[rows] for feed in self._feeds.values()]
-        for index, name in enumerate(self._feeds):
-            if name in self._regions:
-                feeds[index] = self._regions[name].probes(rows, level, rng).reshape(feeds[index].shape)
+        return self._answered(self._examples[rows], lambda region, _: region.probes(rows, level, rng))
+
+    def _answered(self, start: Samples, vary: Callable[[_Region, np.ndarray], np.ndarray]) -> Samples | None:
+        """The variations that the original has a finite answer for, or None if it refuses them."""
+        feeds = [
+            vary(self._regions[name], feed).reshape(feed.shape) if name in self._regions else feed
+            for name, feed in zip(self._trained.task.graph_inputs, start.feeds)
+        ]
         try:
             probes = answered(self._trained, feeds)
         except Exception:  # users' code can raise anything

@@ -153,11 +153,9 @@ class Fp16Trial:
     def worst_share(self, samples: Samples, allowed: Allowed) -> float:
         return max(float(self.shares(device, samples, allowed).max()) for device in SIMULATIONS)
 
-    def holds(self, samples: Samples | None, allowed: Allowed, share: float) -> bool:
-        """Whether there are `samples`, and no error in them passes that share of the tolerance."""
-        return samples is not None and all(
-            self.shares(device, samples, allowed).max() <= share for device in SIMULATIONS
-        )
+    def holds(self, samples: Samples, allowed: Allowed, share: float) -> bool:
+        """Whether no error passes that share of the tolerance."""
+        return all(self.shares(device, samples, allowed).max() <= share for device in SIMULATIONS)
 
     def fault(self, allowed: Allowed) -> str:
         """Why the trial does not hold on the examples."""

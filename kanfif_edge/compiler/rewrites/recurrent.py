@@ -96,7 +96,7 @@ class Unrolled(nn.Module):
         """Users' code calls this for cuDNN's sake, and there is nothing to flatten here."""
 
     def forward(self, x: Tensor, hx: Any = None) -> tuple[Tensor, Any]:
-        unrollable = x.ndim == 3 and x.shape[int(self.batch_first)] <= MAX_STEPS
+        unrollable = x.ndim == 3 and x.shape[1 if self.batch_first else 0] <= MAX_STEPS
         if not unrollable and self.whole is not None:
             return self.whole(x, hx)
         if not unrollable:
@@ -144,9 +144,9 @@ class LastHidden(nn.Module):
 
     def __init__(self, network: nn.LSTM, target: Target, fused: bool = False) -> None:
         super().__init__()
-        self.lstm: Any = _Direction(network, "_l0") if target.npu else network
-        if target.npu and fused:
-            self.lstm.inward = _Pointwise(self.lstm.inward)
+        self.lstm = _Direction(network, "_l0") if target.npu else network
+        if isinstance(self.lstm, _Direction) and fused:
+            self.lstm.add_module("inward", _Pointwise(self.lstm.inward))
 
     def forward(self, x: Tensor) -> Tensor:
         if isinstance(self.lstm, _Direction):

@@ -14,8 +14,7 @@ from kanfif_edge.compiler.forms import Plan
 from kanfif_edge.compiler.inspection.kernels import predict_kernels
 from kanfif_edge.compiler.lint import Finding, lint
 from kanfif_edge.compiler.lowering import lower
-from kanfif_edge.compiler.passes.fp16 import FP16, whole_number_nodes, with_fp16_inputs
-from kanfif_edge.compiler.passes.hard_sigmoid import fuse_hard_sigmoids
+from kanfif_edge.compiler.passes.fp16 import FP16, expand_hard_sigmoids, whole_number_nodes, with_fp16_inputs
 from kanfif_edge.compiler.passes.near_ties import mark_near_ties
 from kanfif_edge.compiler.passes.products import equalise_ranks, products_as_convolutions
 from kanfif_edge.compiler.precision import Precision
@@ -45,9 +44,9 @@ class Proved(NamedTuple):
 def lower_for_npu(trained: TrainedModel, plan: Plan, examples: Samples) -> Lowered:
     proof = Fp32Proof(trained, examples)
     graph = lower(trained, plan.target, examples.feeds, plan.batch, proof.note)
-    passes = (
-        {"hard-sigmoid": fuse_hard_sigmoids, "equal-ranks": equalise_ranks} if plan.target.rewritten else {}
-    )
+    passes = {"hard-sigmoid": expand_hard_sigmoids}
+    if plan.target.rewritten:
+        passes["equal-ranks"] = equalise_ranks
     if plan.convolutions:
         passes["convolutions"] = products_as_convolutions
     for name, run in passes.items():

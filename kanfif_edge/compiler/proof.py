@@ -206,5 +206,4 @@ class Fp16Trial:
 def _is_clipped(node: ir.Node) -> bool:
     """Saturating changes nothing in a value that is clipped next, or in a clip's own bounds."""
     users = node.outputs[0].consumers()
-    clips = ("Clip", "HardSigmoid")
-    return node.op_type == "Clip" or (bool(users) and all(user.op_type in clips for user in users))
+    return node.op_type == "Clip" or (bool(users) and all(user.op_type == "Clip" for user in users))

@@ -63,6 +63,20 @@ def _is_integer(value: ir.Value | None) -> bool:
     return value is not None and value.dtype is not None and value.dtype.is_integer()
 
 
+def expand_hard_sigmoids(model: ir.Model) -> ir.Model:
+    """onnxruntime 1.14, the last for Python 3.7, crashes on opening a graph that has one in FP16."""
+    if not any(node.op_type == "HardSigmoid" for node in model.graph):
+        return model
+    model = model.clone()
+    for node in list(model.graph):
+        if node.op_type == "HardSigmoid":
+            emit = Emitter(node)
+            scaled = emit("Mul", node.inputs[0], attribute(node, "alpha", 0.2))
+            clipped = emit("Clip", emit("Add", scaled, attribute(node, "beta", 0.5)), 0.0, 1.0)
+            redirect(node.outputs[0], clipped, node.outputs[0].uses())
+    return tidy(model)
+
+
 def to_fp16(model: ir.Model, keep_fp32: Collection[str] = ()) -> ir.Model:
     """The nodes named in `keep_fp32` stay as they are, with casts around them."""
     model = model.clone()

@@ -35,36 +35,41 @@ def can_fuse(network: KanFif) -> bool:
         return False
     knots = splines[0].grid[:1]
     alike = all(each.grid.shape[1] == knots.shape[1] and (each.grid == knots).all() for each in splines)
-    return alike and even_spacing(knots.double()) is not None and all(map(suits_ramps, splines))
+    spacing = even_spacing(knots.double())
+    # Unscaled ramps on finer knots would have subnormal cubes.
+    return alike and spacing is not None and 0.25 <= float(spacing) <= 4 and all(map(suits_ramps, splines))
 
 
 class _Basis(nn.Module):
     """(N, I) to (N, rows, I): the rows of `RampFeatures`, then with `identity` the input itself.
 
-    With one spacing for all features, a ramp is a shift and one HardSigmoid.
+    With one spacing for all features, a ramp need not be scaled to 0..1: the weights take its scale.
     """
 
-    middles: Tensor
+    starts: Tensor
     mix: Tensor | None
 
     def __init__(self, layer: SplineLayer, mixed: bool = True, identity: bool = False) -> None:
         super().__init__()
         knots = layer.grid[0].double()
         form = RampFeatures(knots.expand(NARROW + 1, -1), layer.degree, layer.activation, mixed)
-        self.weights = lambda reader: form.weights(reader, ())
-        self.degree, self.identity, self.slope = layer.degree, identity, 1 / float(knots.diff().mean())
-        mix = form.mix if form.mix is None or not identity else torch.block_diag(form.mix, torch.ones(1, 1))
-        register_constants(self, middles=(knots[:-1] + knots[1:])[:, None] / 2, mix=mix)
+        self.degree, self.identity, self.spacing = layer.degree, identity, float(knots.diff().mean())
+        exponents = torch.arange(1, self.degree + 1).repeat_interleave(len(knots) - 1)
+        scales = self.spacing ** -nn.functional.pad(exponents, (0, 1)).double()
+        self.weights = lambda reader: form.weights(reader, ()) * (1 if mixed else scales[:, None, None])
+        mix = None if form.mix is None else form.mix * scales
+        mix = torch.block_diag(mix, torch.ones(1, 1)) if mix is not None and identity else mix
+        register_constants(self, starts=knots[:-1, None], mix=mix)
 
     def powers(self, distance: Tensor) -> list[Tensor]:
-        powers = [(distance * self.slope + 0.5).clamp(0, 1)]
+        powers = [distance.clamp(0.0, self.spacing)]
         for _ in range(1, self.degree):
             powers.append(powers[-1] * powers[0])
         return powers
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.reshape(-1, 1, x.shape[-1])
-        rows = torch.cat([*self.powers(x - self.middles), x * x.sigmoid(), *[x] * self.identity], 1)
+        rows = torch.cat([*self.powers(x - self.starts), x * x.sigmoid(), *[x] * self.identity], 1)
         return rows if self.mix is None else self.mix @ rows
 
 
@@ -74,17 +79,17 @@ class _BasisLast(_Basis):
     def __init__(self, layer: SplineLayer) -> None:
         super().__init__(layer)
         assert self.mix is not None
-        count = len(self.middles)
+        count = len(self.starts)
         padding = TILE - count % TILE
         powers = nn.functional.pad(self.mix[:, :-1].unflatten(1, (self.degree, count)), (0, padding))
         silu = nn.functional.pad(self.mix[:, -1:], (count + padding - 1, 0))
-        middles = nn.functional.pad(self.middles.T, (0, padding))
-        register_constants(self, middles=middles, mix=torch.cat([powers.flatten(1), silu], 1).T)
+        starts = nn.functional.pad(self.starts.T, (0, padding))
+        register_constants(self, starts=starts, mix=torch.cat([powers.flatten(1), silu], 1).T)
 
     def forward(self, x: Tensor) -> Tensor:
         assert self.mix is not None
         column = x.reshape(-1, 1)
-        distance = column - self.middles  # in the padding, x itself
+        distance = column - self.starts  # in the padding, x itself
         rows = torch.cat([*self.powers(distance), column * distance.sigmoid()], 1) @ self.mix
         return rows.reshape(-1, x.shape[-1] * self.mix.shape[1])
 

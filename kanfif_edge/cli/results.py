@@ -3,7 +3,7 @@ from __future__ import annotations
 from enum import Enum
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, List, Optional
+from typing import TYPE_CHECKING, Any, Iterable, List, Optional
 
 import typer
 
@@ -99,6 +99,6 @@ def _export(
 
             kind = None if limit == 0 and signature.task not in having("packet") else kind_of(signature)
             health = [Housekeeping.of(read_report(journal.path.parent), journal)]
-            entries = chain(health, records) if newest else chain(records, health)
+            entries: Iterable[Any] = chain(health, records) if newest else chain(records, health)
             write_packets(entries, kind, apid, after, stream.buffer)
     export.note_done()

@@ -13,6 +13,7 @@ from contextlib import closing
 from functools import lru_cache
 from typing import Any, Iterable, Sequence
 
+from kanfif_edge.daemon.journal.entries import Signature
 from kanfif_edge.files.settings import Format
 
 OWN = "journal"  # the topic of the notes that hold the signature, the cursor and the like
@@ -117,9 +118,12 @@ def _add_seals(database: sqlite3.Connection) -> sqlite3.Connection:
     try:
         ((signature, acknowledged, checked),) = database.execute("SELECT * FROM journal").fetchall()
         ((last,),) = database.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence").fetchall()
-        for texts in database.execute("SELECT key, outputs, flags, context FROM old_results"):
-            list(map(json.loads, texts))
-        own = {"signature": json.loads(signature), "acknowledged": acknowledged, "checked": checked}
+        own = {"signature": json.loads(signature), "acknowledged": int(acknowledged), "checked": int(checked)}
+        columns = Signature.model_validate(own["signature"]).outputs.keys()
+        for texts in database.execute("SELECT outputs, key, flags, context FROM old_results"):
+            outputs, *_ = map(json.loads, texts)
+            if set(outputs) != columns:
+                raise DamageError("a result has the wrong columns")
     except (ValueError, TypeError):
         raise DamageError("some of its rows cannot be read") from None
     create(database, {**own, "last_sequence": last, "sent": [[0, last]]})

@@ -32,7 +32,7 @@ def measure_on_data(model: Model, data: Path, tolerance: float | None = None) ->
     batch = bundle.manifest.batch if on_cpu else bundle.manifest.cpu_batch
     results: list[tuple[Item, Prediction, Prediction]] = []
     rejected = 0
-    with closing(OnnxRunner(open_session(str(graph), 1), "cpu", batch, static=on_cpu)) as reference:
+    with closing(OnnxRunner(open_session(graph, 1), "cpu", batch, static=on_cpu)) as reference:
         for entry in task.scan(data).entries:
             try:
                 if isinstance(entry, Item):

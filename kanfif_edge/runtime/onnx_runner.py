@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Any, Sequence
 
 import numpy as np
@@ -19,17 +20,19 @@ _CUDA_PACKAGE = "onnxruntime-gpu 1.18 or later"  # the first with `use_tf32`
 
 
 def open_session(
-    graph: bytes | str,
+    graph: bytes | Path,
     threads: int,
     providers: Sequence[Any] = ("CPUExecutionProvider",),
     optimise: bool = True,
 ) -> onnxruntime.InferenceSession:
+    # onnxruntime takes a name only as UTF-8, which the locale's may not be.
+    source = graph.read_bytes() if isinstance(graph, Path) and not str(graph).isascii() else graph
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(graph, options, providers=list(providers))
+    session = onnxruntime.InferenceSession(source, options, providers=list(providers))
     session.disable_fallback()
     return session
 
@@ -57,7 +60,7 @@ class OnnxRunner(Runner):
 
 
 def open_cpu(bundle: Bundle, device: Device, threads: int) -> Runner:
-    session = open_session(str(bundle.path / CPU_GRAPH), threads)
+    session = open_session(bundle.path / CPU_GRAPH, threads)
     return OnnxRunner(session, device.name, device.batch, static=False)
 
 
@@ -70,7 +73,7 @@ def open_cuda(bundle: Bundle, device: Device, threads: int) -> Runner:
     providers = [(_CUDA, {"use_tf32": "0", "device_id": str(device.number)}), "CPUExecutionProvider"]
     # When CUDA does not start, onnxruntime prints why and carries on with the CPU.
     with redirect_stdout(sys.stderr):
-        session = open_session(str(bundle.path / CPU_GRAPH), threads, providers)
+        session = open_session(bundle.path / CPU_GRAPH, threads, providers)
     if _CUDA not in session.get_providers():
         raise DeviceError(
             "onnxruntime could not start CUDA. Check the GPU with nvidia-smi, and that CUDA and cuDNN "

@@ -56,6 +56,7 @@ class StormIntake(Intake):
             if is_waiting:
                 return _drop_stale(name, track, known)
             _require_same_storm(time, track, series)
+            transaction.note_revision(name, known)
         spare = _spare_name(key, checksum) + path.suffix.lower()
         transaction.kept[path] = spare
         if is_same and transaction.is_repeat(key, checksum, key):

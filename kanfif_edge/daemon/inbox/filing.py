@@ -56,6 +56,7 @@ class Filing:
         else:
             if fate.kept and arrival.size <= quota.recent_limit:
                 with suppress(OSError):
+                    quota.recent.trim(quota.recent_limit - arrival.size)
                     return quota.recent.move_in(arrival.path, fate.kept)
             remove(arrival.path)
         return None

@@ -6,6 +6,7 @@ A kill at any point leaves each file either recorded or in place, and taking one
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from functools import partial
 from typing import Sequence
 
@@ -128,7 +129,8 @@ class Ingest:
             was_doubted, arrival.is_doubted = arrival.is_doubted, True
             if not was_doubted or arrival.still_seconds < arrival.not_before or not arrival.is_unchanged():
                 return None
-        self.intake.salvage(arrival.path, transaction, is_waiting)
+        with suppress(OSError):  # which `take` would blame on the disk
+            self.intake.salvage(arrival.path, transaction, is_waiting)
         return Fate(reason=reason)
 
     def _read(self, arrival: Arrival, transaction: Transaction) -> Fate:
@@ -153,11 +155,11 @@ class Ingest:
         self.due.update(transaction.due)
         for tell in transaction.on_commit:
             tell(self._health)
+        if transaction.kept:
+            self._quota.trim_recent()
         left = sum(self._filing.carry_out(arrival, fate) for arrival, fate in fates.items())
         for name in transaction.released:
             self._quota.waiting.discard(name)
-        if transaction.kept:
-            self._quota.trim_recent()
         return left
 
 

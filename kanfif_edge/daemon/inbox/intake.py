@@ -58,8 +58,10 @@ class Intake:
             return None
         is_changed = known is not None and (known.checksum, known.model) != (checksum, transaction.model_hash)
         transaction.add_job(keys, inputs, item.flags + (REVISED,) * is_changed, {})
-        if is_changed and not is_whole:
-            self._withdraw_rows(key, rows, transaction)
+        if known and known.checksum != checksum:
+            transaction.note_revision(name, known)
+            if not is_whole:
+                self._withdraw_rows(key, rows, transaction)
         transaction.receipts[key] = Receipt(name, (), checksum, None, transaction.model_hash)
         return None
 

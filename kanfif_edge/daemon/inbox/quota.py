@@ -67,8 +67,8 @@ class Quota:
 
     def trim_recent(self) -> None:
         """Recent files use only room that is plentiful."""
-        spare = self._free() - self._reclaimable + self.recent.total
-        self.recent_limit = min(_RECENT_BYTES, self.waiting_limit / 4, spare / 4)
+        spare = min(self.limit - self.used, self._free() - self._reclaimable) + self.recent.total
+        self.recent_limit = min(_RECENT_BYTES, spare / 4)
         self.recent.trim(self.recent_limit)
 
     def expect_back(self, inbox: Path, size: int) -> None:

@@ -108,6 +108,11 @@ class Transaction:
         self.outdated[key] = flag
         self.size += self._result_bytes
 
+    def note_revision(self, name: str, earlier: Receipt) -> None:
+        """Puts on record that the file `name` has other values than the one that had its key."""
+        news = f"{name} replaces " + ("its earlier version." if earlier.name == name else f"{earlier.name}.")
+        self.on_commit.append(lambda health: health.event("file", news))
+
     def results(self, predictions: Sequence[Prediction]) -> list[Result]:
         """The journal's rows: those of each job's prediction, and those that are outdated."""
         origin = self.model_hash, self._model.device, time_now()

@@ -7,7 +7,7 @@ import os
 import threading
 import zipfile
 import zlib
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from tokenize import TokenError
@@ -19,6 +19,7 @@ from kanfif_edge.errors import InputError
 from kanfif_edge.files.packed import read_member
 
 LONGEST_HEADER = 4096
+_SMALL_BYTES = 1 << 20
 _LONGEST_INDEX = 1 << 20  # over 10,000 arrays
 # NumPy parses headers with `ast`, which is not thread-safe in some releases of Python 3.11.
 _PARSING = threading.Lock()
@@ -49,9 +50,16 @@ def read_npz(path: Path, max_bytes: int, names: Sequence[str] | None = None) -> 
 
 
 def unpacked_size(path: Path) -> int:
-    """The bytes that an .npz states for its arrays."""
+    """The bytes that an .npz states for its arrays. A compressed one counts as the float32 it will become."""
     with _explained(path), _archive(path) as archive:
-        return sum(member.file_size for member in archive.infolist())
+        return sum(member.file_size * _widening(archive, member) for member in archive.infolist())
+
+
+def _widening(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
+    if member.compress_type == zipfile.ZIP_DEFLATED and member.file_size > _SMALL_BYTES:
+        with suppress(*_DAMAGE), archive.open(member) as stream:
+            return max(4 // max(layout_of(stream.read(LONGEST_HEADER)).dtype.itemsize, 1), 1)
+    return 1
 
 
 class _IndexLimit(io.BufferedReader):

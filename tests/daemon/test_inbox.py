@@ -80,7 +80,7 @@ def test_bad_files_are_quarantined_whole_with_their_reasons(daemon, tmp_path):
     np.save(files[2], np.array([print], object), allow_pickle=True)
     files[3].write_bytes(b"not NumPy at all")
     np.save(files[4], np.ones(6_000_000, np.uint8))
-    np.savez_compressed(tmp_path / "bomb.npz", image=np.zeros(50_000_000, np.uint8))
+    np.savez_compressed(tmp_path / "bomb.npz", image=np.zeros(2_000_000, np.uint8))  # 8 MB as float32
     (good,) = write_storm(tmp_path, "GOOD", 1)
     with zipfile.ZipFile(tmp_path / "bzip2.npz", "w", zipfile.ZIP_BZIP2) as archive:
         for name in ("storm", "time", "track", "image"):

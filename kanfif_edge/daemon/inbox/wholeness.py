@@ -6,7 +6,6 @@ import fcntl
 import os
 import signal
 import zipfile
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -65,8 +64,7 @@ def require_admissible(arrival: Arrival, suffixes: tuple[str, ...], max_mb: floa
     if name != name.encode(errors="replace").decode():
         raise InputError("Its name is not UTF-8 text. Rename it.")
     if name.lower().endswith(".npz") and size <= max_mb * MB:
-        with suppress(InputError):  # its reader says what is wrong
-            size = unpacked_size(arrival.path)
+        size = unpacked_size(arrival.path)
     if size > max_mb * MB:
         raise InputError(f"It holds {size:,} bytes, over the limit of {max_mb:g} MB. Save less in it.")
 

@@ -6,6 +6,7 @@ A kill at any point leaves each file either recorded or in place, and taking one
 from __future__ import annotations
 
 import math
+import time
 from contextlib import suppress
 from functools import partial
 from typing import Sequence
@@ -33,6 +34,7 @@ from kanfif_edge.runtime.known_answers import require_close
 from kanfif_edge.tasks.base import Prediction
 
 GROUP_FILES = 32
+_HOLD_UP_SECONDS = 2 * SETTLE_SECONDS
 # A group ends early beyond these, to bound the memory.
 _LARGEST_COMMIT, _MOST_SAMPLE_BYTES = 20 << 20, 12_000_000
 _NO_FILES_FAULT = (JournalError, FullError, UnavailableError)
@@ -54,6 +56,13 @@ class Ingest:
                 arrival.order = self.intake.order(arrival.path)
             except Exception:  # `take` finds the reason
                 arrival.order, arrival.is_doubted = "", True
+
+    def holds_up(self, arrival: Arrival) -> bool:
+        """Whether the files after it must wait for it. One that never settles costs them only a moment."""
+        is_awaited = time.monotonic() - arrival.seen_at < _HOLD_UP_SECONDS and self.intake.holds_up(
+            arrival.path
+        )
+        return is_awaited and is_being_written(arrival, self.config.patience_seconds)
 
     def take(self, group: Sequence[Arrival]) -> int:
         """Counts the files that have left their folder."""
@@ -127,7 +136,7 @@ class Ingest:
             is_unfinished = may_be_unfinished(arrival.path, self.intake.suffixes)
             arrival.not_before = patience if is_unfinished else min(patience, SETTLE_SECONDS)
             was_doubted, arrival.is_doubted = arrival.is_doubted, True
-            if not was_doubted or arrival.still_seconds < arrival.not_before or not arrival.is_unchanged():
+            if not was_doubted or not arrival.is_ready or not arrival.is_unchanged():
                 return None
         with suppress(OSError):  # which `take` would blame on the disk
             self.intake.salvage(arrival.path, transaction, is_waiting)

@@ -35,6 +35,10 @@ class Intake:
         """Files are taken in the order of this text, then as they were written. If it raises, last."""
         return path.name
 
+    def holds_up(self, path: Path) -> bool:
+        """Whether the files after it should wait a moment while it is being written."""
+        return False
+
     def is_read_whole(self, path: Path) -> bool:
         """Whether `max_file_mb` applies."""
         return True

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from contextlib import suppress
+from itertools import takewhile
 from typing import Callable, Iterator, Sequence
 
 from kanfif_edge.daemon.inbox.ingest import GROUP_FILES, Ingest
@@ -84,15 +85,23 @@ class Inbox:
         self._quota.expect_back(self._arrivals.folder, sum(arrival.size for arrival in ready))
         self._quota.require(0)
         left = self.waiting.tend()
-        for arrival in ready:
-            self._ingest.assign_order(arrival)
-            self.beats += 1
-        ready.sort(key=lambda arrival: (arrival.order, arrival.written_at, arrival.name))
+        ready = self._in_order()
         doubted = [arrival for arrival in ready if arrival.is_doubted]
         left += self._work_off([arrival for arrival in ready if not arrival.is_doubted], math.inf)
         left += self._work_off(doubted, max(_JUNK_SECONDS, _LEISURE * self._listing_seconds))
         self._has_news |= bool(left)
         return bool(left)
+
+    def _in_order(self) -> list[Arrival]:
+        """The files that are worth a look, as far as the first that holds up the rest."""
+        present = self._arrivals.present.values()
+        awaited = set(filter(self._ingest.holds_up, present))
+        arrivals = [arrival for arrival in present if arrival.is_ready or arrival in awaited]
+        for arrival in arrivals:
+            self._ingest.assign_order(arrival)
+            self.beats += 1
+        arrivals.sort(key=lambda arrival: (arrival.order, arrival.written_at, arrival.name))
+        return list(takewhile(lambda arrival: arrival not in awaited, arrivals))
 
     def _work_off(self, arrivals: Sequence[Arrival], seconds: float) -> int:
         deadline, left = time.monotonic() + seconds, 0

@@ -36,7 +36,7 @@ class Arrival:
 
     __slots__ = (
         *("_since", "_stamp", "fate", "is_doubted", "is_link", "name", "not_before", "obstacle", "order"),
-        *("path", "size", "size_on_disk", "written_at"),
+        *("path", "seen_at", "size", "size_on_disk", "written_at"),
     )
 
     def __init__(self, path: Path, status: os.stat_result, is_link: bool = False) -> None:
@@ -49,10 +49,15 @@ class Arrival:
         self.obstacle: Problem | None = None  # what keeps it where it is
         self.fate: Fate | None = None  # if that is settled, and only the move is left
         self._stamp, self._since = _stamp(status), time.monotonic()
+        self.seen_at = self._since  # when its name was first seen, in any version
 
     @property
     def still_seconds(self) -> float:
         return time.monotonic() - self._since
+
+    @property
+    def is_ready(self) -> bool:
+        return self.still_seconds >= self.not_before
 
     def matches(self, status: os.stat_result) -> bool:
         return _stamp(status) == self._stamp
@@ -97,8 +102,10 @@ class Arrivals:
                     present[name] = known
                 else:
                     present[name] = Arrival(self.folder / name, status, entry.is_symlink())
+                    if known:
+                        present[name].seen_at = known.seen_at
         self.present, self.ignored = present, sorted(ignored)
-        return [arrival for arrival in present.values() if arrival.still_seconds >= arrival.not_before]
+        return [arrival for arrival in present.values() if arrival.is_ready]
 
 
 def _objection(entry: os.DirEntry[str], status: os.stat_result) -> tuple[str, str] | None:

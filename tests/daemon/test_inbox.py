@@ -202,7 +202,7 @@ def test_history_and_waiting_images_outlast_a_restart(start_daemon, storm, storm
     second.wait_for_results(10)
     second.wait_for(lambda: not any(tmp_path.iterdir()))
     assert_same(second.results(), storm_results)
-    assert "cut short" in second.problems("quarantine")["stalled.npy"]
+    assert "Rename the file." in second.problems("quarantine")["stalled.npy"]
 
 
 def test_the_images_that_open_storms_neither_count_as_waiting_nor_pile_up(

@@ -66,7 +66,19 @@ def test_waiting_and_quarantined_files_are_bounded_and_never_displace_a_result(
     assert daemon.stop() == 0
     assert size_of(daemon.state) <= config["storage.quota_mb"] * 1e6
     assert {"It waited longest" in reason for reason in daemon.quarantined().values()} == {True}
-    assert "from quarantine to make room" in daemon.log
+    lost = daemon.problems("lost")
+    assert lost and all("from quarantine to make room" in problem for problem in lost.values())
+
+
+def test_a_restart_on_a_full_disk_counts_only_the_files_that_wait(start_daemon, storm):
+    first = start_daemon()
+    first.deliver([*storm[:3], storm[9]])
+    first.wait_for_empty_inbox()
+    assert first.stop() == 0
+    second = start_daemon(state=first.state, config={"storage.reserve_mb": 1e12})
+    assert second.metric("waiting_observations") == 1
+    second.wait_for(lambda: second.metric("taking_input") == 0)
+    assert storm[9].name in second.problems("storm")["ALPHA"]
 
 
 def test_a_quota_that_cannot_hold_the_model_is_refused(cyclone_bundle, tmp_path):

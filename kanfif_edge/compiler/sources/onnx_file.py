@@ -32,9 +32,10 @@ def read_onnx_file(path: Path) -> GraphFile:
             "Put that file beside it."
         )
     for node in model.graph.all_nodes():
-        if node.domain not in ("", "ai.onnx") and node.op_identifier() not in model.functions:
+        is_standard = node.domain in ("", "ai.onnx") and onnx.defs.has(node.op_type)
+        if not is_standard and node.op_identifier() not in model.functions:
             raise InputError(
-                f"{path}: {printable(node.name)} is an operator from {printable(node.domain)}, "
+                f"{path}: {printable(node.name)} is a {printable(node.op_type)}, "
                 "which is not standard ONNX. Export the model with standard operators."
             )
     try:

@@ -82,6 +82,8 @@ def test_it_gives_predicts_fixes_through_early_scans_a_kill_and_repeats(
 
     printed = csv.DictReader(io.StringIO(invoke("results", "--state", daemon.state).stdout))
     assert [list(row)[: len(expected[0])] for row in printed] == [list(expected[0])] * len(expected)
+    lines = invoke("results", "--state", daemon.state, "--format", "atcf").stdout.splitlines()
+    assert sum(line.startswith("WP, 02, ") for line in lines) == 3
 
 
 def test_a_late_scan_informs_later_ones_and_a_new_model_starts_afresh(

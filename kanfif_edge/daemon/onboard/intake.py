@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import logging
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Dict, Optional
 
+from kanfif_edge.daemon.inbox.ingest import GROUP_FILES
 from kanfif_edge.daemon.inbox.intake import Intake, Survey
 from kanfif_edge.daemon.inbox.transaction import Transaction, checksum_of
 from kanfif_edge.daemon.journal import Receipt
@@ -26,7 +27,6 @@ from kanfif_edge.tasks.onboard.task import OnboardTask
 from kanfif_edge.tasks.times import format_time
 
 _FIXES_KEPT = 2000
-_CHECKED_SIDE = 32  # the pixels around the first guess by which a scan is known again
 _REMEDY = "Send a bulletin with the storm's position, or a scan that shows all of it."
 
 _log = logging.getLogger(__name__)
@@ -80,7 +80,7 @@ class ScanIntake(Intake):
         transaction.on_commit.append(lambda health: health.count("bulletins", count))
         # As last committed, so that each file of a group, one for each storm, sees every waiting scan.
         for entry in sorted(notes.waiting_in(self._journal)):
-            with suppress(InputError):
+            with suppress(InputError, FileNotFoundError):
                 for scan in _scans(named(self._journal.path.with_name(WAITING), entry.name)):
                     outcomes = _take_scan(scan, transaction)
                     if None in outcomes.values():
@@ -107,6 +107,13 @@ class ScanIntake(Intake):
 
 
 def _scans(path: Path) -> list[Scan]:
+    status = path.stat()
+    return _scans_of_version(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=GROUP_FILES)
+def _scans_of_version(path: Path, version: tuple[int, ...]) -> list[Scan]:
+    """`order` and `take` both need a file's header."""
     return find_scans([path]).scans
 
 
@@ -130,13 +137,13 @@ def _take_storm(task: OnboardTask, scan: OpenScan, storm: Storm, transaction: Tr
     if code != storm.codes[0]:
         storm = storm._replace(label=code)
     guess = (known.history[0], known.history[1]) if known else first_guess(scan, storm)
-    checksum = checksum_of([scan.crop(guess, _CHECKED_SIDE)])
-    if transaction.is_repeat((code, start), checksum, (storm.label, format_time(scan.time_at(guess)))):
-        return None
     seen = look(task, scan, storm, guess)
     if isinstance(seen, Miss):
         return seen
     sight, inputs = seen
+    checksum = checksum_of(inputs.values())
+    if transaction.is_repeat((code, start), checksum, sight.key):
+        return None
     names = {"name": storm.name, "former": storm.codes[-1] if storm.codes[-1] != code else ""}
     context = {"lat": sight.lat, "lon": sight.lon, **{kind: name for kind, name in names.items() if name}}
     is_remembered = bool(known and known.model == transaction.model_hash)

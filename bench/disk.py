@@ -100,7 +100,7 @@ def peer(method, disk, folder, rounds):
         return statistics.median(seconds[1:]), peak_mb(run.pid), winds
 
 
-def run(rounds=7):
+def run(rounds=5):
     folder = scratch() / "disk"
     disk = write_disk(folder / "source")
     seconds, memory, winds = ours(disk, folder, rounds)

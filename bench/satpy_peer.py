@@ -54,6 +54,7 @@ def main(method, database, places):
         scene = Scene(filenames=[line.strip()], reader="agri_fy4a_l1")
         scene.load([CHANNEL])
         kelvin = np.array((sliced if method == "sliced" else resampled)(scene, areas, method), np.float32)
+        kelvin[np.isnan(kelvin)] = np.nanmean(kelvin)  # gradient search leaves a few holes
         kelvin[lats < 0] = kelvin[lats < 0, ::-1]
         outputs = network(torch.from_numpy((MIDDLE_K - kelvin[:, None]) / HALF_RANGE_K)).numpy()
         winds = trained.task.decode([outputs], [()] * len(areas))["wind_kt"].tolist()

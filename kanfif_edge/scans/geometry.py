@@ -11,13 +11,14 @@ import numpy as np
 DEGREES_PER_PIXEL = 0.05
 _EARTH_KM, _ORBIT_KM = 6371.0, 42164.0
 _EYE_HEIGHT_KM = 10.0  # about where an eye's outline is seen
+_NODES = 9  # along each side of a grid
 _SLACK = 3  # pixels around a box, for the curve between the points that it is found from
 
 Place = Tuple[float, float]  # degrees north and east
 
 
 class Grid(NamedTuple):
-    """The points of a crop."""
+    """The points of a crop, at even steps."""
 
     lats: np.ndarray  # of the rows, north first
     lons: np.ndarray  # of the columns, west first
@@ -51,6 +52,12 @@ class Geostationary(NamedTuple):
 
     def pixels(self, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
         """Fractional rows and columns, which may lie outside a sector; NaN behind the Earth."""
+        if min(map(len, grid)) > _NODES:
+            # The projection is smooth, so a polynomial through a few of its points gives all the others.
+            rows, columns = self.pixels(Grid(*(np.linspace(axis[0], axis[-1], _NODES) for axis in grid)))
+            if not np.isnan(rows).any():
+                down, across = (_node_weights(len(axis)) for axis in grid)
+                return down @ rows @ across.T, down @ columns @ across.T
         x, y = _projection(*self[:5])(*np.meshgrid(grid.lons, np.clip(grid.lats, -90, 90)))
         x[abs(x) > self.height] = y[abs(y) > self.height] = np.nan
         return (y - self.first[0]) / self.step[0], (x - self.first[1]) / self.step[1]
@@ -71,6 +78,13 @@ class Geostationary(NamedTuple):
             return _within(rows, kept_rows), _within(columns, kept_columns)
 
         return Box(kept_rows, kept_columns, locate)
+
+
+@lru_cache(maxsize=8)
+def _node_weights(count: int) -> np.ndarray:
+    """(count, _NODES): from the values at even nodes to those at `count` even points over the same span."""
+    points, nodes = (np.vander(np.linspace(-1, 1, size), _NODES) for size in (count, _NODES))
+    return points @ np.linalg.inv(nodes)
 
 
 def _within(places: np.ndarray, kept: np.ndarray) -> np.ndarray:

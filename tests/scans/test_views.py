@@ -4,11 +4,12 @@ from datetime import datetime, timedelta
 
 import h5py
 import numpy as np
+import pyproj
 import pytest
 
 from kanfif_edge.datasets.frames import labelled_views
 from kanfif_edge.scans.finding import find_scans
-from kanfif_edge.scans.geometry import parallax, zenith_angle
+from kanfif_edge.scans.geometry import Geostationary, grid_around, parallax, zenith_angle
 from kanfif_edge.scans.views import view_storm
 from tests.datasets.satellite_files import write_agri
 from tests.datasets.track_files import START, deck_line, write_lines
@@ -152,3 +153,12 @@ def test_the_real_eye_of_nepartak_is_found_from_half_a_degree_off(shared):
         for angle in np.arange(0, 6.28, 1.3):
             view = view_storm(opened, (19.75 + np.sin(angle) / 2, 127.88 + np.cos(angle) / 2), 128)
             assert np.hypot(view.lat - 19.75, view.lon - 127.88) < 0.1 and not view.flags
+
+
+@pytest.mark.parametrize("place", [(0, 105), (35, 140), (-50, 60), (10, 178), (0, 184)])
+def test_a_grids_pixels_are_the_projections_own_up_to_the_limb(place):
+    view = Geostationary(105, 35786e3, 6378137, 6356752, "y", (0, 0), (-4000, 4000), (1, 1))
+    grid = grid_around(place, 256)
+    project = pyproj.Proj(proj="geos", lon_0=105, h=35786e3, a=6378137, b=6356752)
+    x, y = np.nan_to_num(project(*np.meshgrid(grid.lons, grid.lats)), posinf=np.nan)
+    np.testing.assert_allclose(view.pixels(grid), (y / -4000, x / 4000), atol=1e-6, rtol=0)

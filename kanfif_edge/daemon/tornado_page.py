@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kanfif_edge.daemon.http.markup import NOTHING, escaped, flag_remarks, remark, row, table
+from kanfif_edge.daemon.http.markup import NOTHING, escaped, flag_remarks, minute, remark, row, table
 from kanfif_edge.daemon.http.page import TABLE_ROWS, Section, View
 from kanfif_edge.daemon.journal import Result
 
@@ -26,9 +26,9 @@ def section(view: View) -> Section:
 def _row(result: Result, threshold: str) -> str:
     (file, site, time), alerts = result.key, bool(result.outputs["alert"])
     cells = [
-        f"<b>{escaped(site)}</b><small>{escaped(time[:16].replace('T', ' '))}</small>",
+        f"<b>{escaped(site)}</b>",
         f"<b>{result.outputs['probability']:.3f}</b>",
         threshold,
         "<b>yes</b>" if alerts else "no",
     ]
-    return row(cells, [*flag_remarks(result.flags), remark(file)], "bad" * alerts)
+    return row(cells, [*flag_remarks(result.flags), remark(f"{minute(time)}, {file}")], "bad" * alerts)

@@ -11,10 +11,8 @@ from statistics import median
 from typing import Iterable, Sequence
 
 from kanfif_edge.daemon.cyclone.storms import Fix
+from kanfif_edge.daemon.http.markup import GENERAL_FLAGS
 from kanfif_edge.runtime.encoding import SYNTHETIC_MODEL
-
-# These tell of the model or the record, and single out no observation.
-GENERAL_FLAGS = frozenset({SYNTHETIC_MODEL, "estimated_calibration", "revised"})
 
 _HEIGHT = 130
 _HOUR = timedelta(hours=1)

@@ -117,7 +117,7 @@ def _row(storm: Storm, waits_for: str, now: datetime) -> str:
     last, age = storm.last, (now - storm.last.time).total_seconds()
     changes = [storm.change(hours) for hours in (6, 24)]
     cells = [
-        f'<a href="#{_anchor(storm)}-charts">{_name(storm)}</a><small>{last.time:%Y-%m-%d %H:%M}</small>',
+        f'<a href="#{_anchor(storm)}-charts">{_name(storm)}</a>',
         _wind(last),
         *(NOTHING if change is None else f"{round(change):+d}" for change in changes),
         duration(age).replace(" ", "&nbsp;") if age >= 0 else "future",
@@ -138,7 +138,7 @@ def _wind(fix: Fix) -> str:
 
 def _particulars(fix: Fix) -> list[str]:
     lat, lon, eye, age = map(fix.value, ("lat", "lon", "eye", "bulletin_age_hours"))
-    rmw, texts = fix.sound("rmw_nmi"), []
+    rmw, texts = fix.sound("rmw_nmi"), [f"{fix.time:%Y-%m-%d %H:%M}."]
     if lat is not None and lon is not None:
         lon = (lon + 180) % 360 - 180
         source = "" if eye is None else ", from the eye" if eye else ", the first guess"

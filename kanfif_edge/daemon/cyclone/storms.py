@@ -45,10 +45,13 @@ class Storm(NamedTuple):
 
     def change(self, hours: int) -> float | None:
         """In the wind, if there is a sound one now and about that long ago."""
-        then = self.last.time - timedelta(hours=hours)
-        earlier = min(self.fixes, key=lambda fix: abs(fix.time - then))
+
+        def miss(fix: Fix) -> timedelta:
+            return abs(self.last.time - fix.time - timedelta(hours=hours))
+
+        earlier = min(self.fixes, key=miss)
         new, old = self.last.sound("wind_kt"), earlier.sound("wind_kt")
-        return None if new is None or old is None or abs(earlier.time - then) > _NEAR else new - old
+        return None if new is None or old is None or miss(earlier) > _NEAR else new - old
 
 
 def recent_storms(view: View) -> list[Storm]:

@@ -8,12 +8,15 @@ import html
 from pathlib import Path
 from typing import Iterable, Mapping, Sequence
 
-from kanfif_edge.daemon.journal import SUSPECT
+from kanfif_edge.daemon.journal import REVISED, SUSPECT
 from kanfif_edge.report.flags import in_words
 from kanfif_edge.report.text import printable
 from kanfif_edge.runtime.encoding import SYNTHETIC_MODEL
 
 NOTHING = "&ndash;"
+# These tell of the model or the record, and single out no observation.
+GENERAL_FLAGS = frozenset({SYNTHETIC_MODEL, "estimated_calibration", REVISED})
+_FLAG_TONES = {**dict.fromkeys(GENERAL_FLAGS, ""), SUSPECT: "bad", SYNTHETIC_MODEL: "bad"}
 _STYLE = Path(__file__).with_name("page.css").read_text()
 _SCRIPT = Path(__file__).with_name("page.js").read_text()
 _SCRIPT_HASH = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
@@ -65,10 +68,11 @@ def remark(text: str, tone: str = "") -> str:
 
 
 def flag_remarks(flags: Iterable[str]) -> list[str]:
-    return [
-        remark(f"{in_words(flag)}.", "bad" if flag in (SUSPECT, SYNTHETIC_MODEL) else "warn")
-        for flag in flags
-    ]
+    return [remark(f"{in_words(flag)}.", _FLAG_TONES.get(flag, "warn")) for flag in flags]
+
+
+def minute(iso_time: str) -> str:
+    return iso_time[:16].replace("T", " ")
 
 
 def duration(seconds: float) -> str:

@@ -15,6 +15,7 @@ from kanfif_edge.daemon.http.markup import (
     facts,
     flag_remarks,
     folded,
+    minute,
     row,
     table,
 )
@@ -72,13 +73,18 @@ def _verdict(status: Status) -> str:
 
 
 def _notices(problems: Sequence[Problem]) -> str:
-    notices = [
-        f'<p class="notice {_TONES[each.severity]}"><b>{escaped(each.subject)}</b> {escaped(each.reason)} '
-        f"<em>{escaped(each.remedy)}</em> <small>{each.since and 'Since'} {_time(each.since)}</small></p>"
-        for each in problems
-    ]
+    notices = list(map(_notice, problems))
     first, rest = "".join(notices[:_OPEN_NOTICES]), notices[_OPEN_NOTICES:]
     return first + folded("problems", f"{len(rest)} more", "".join(rest)) * bool(rest)
+
+
+def _notice(problem: Problem) -> str:
+    subject = problem.subject and f"<b>{escaped(problem.subject)}</b>: "
+    since = problem.since and f"<small>Since {escaped(minute(problem.since))}</small>"
+    return (
+        f'<p class="notice {_TONES[problem.severity]}">{subject}{escaped(problem.reason)} '
+        f"<em>{escaped(problem.remedy)}</em> {since}</p>"
+    )
 
 
 def _set_up(view: View, expects: str, infer_url: str) -> str:
@@ -87,7 +93,7 @@ def _set_up(view: View, expects: str, infer_url: str) -> str:
         "Model": status.model_name + ", on trial" * status.on_trial,
         "Task": view.task.name + ", trained on synthetic data" * status.synthetic,
         "Model's hash": status.model_hash[:12],
-        "Converted": _time(status.model_created or ""),
+        "Converted": minute(status.model_created or ""),
         "Device": status.device + ", in place of the NPU" * status.npu_fallback,
         "Updates": "signed only" if status.signed_only else "need no signature",
     }
@@ -114,15 +120,11 @@ def _health(status: Status) -> dict[str, str]:
 
 def _events(events: Sequence[Event]) -> str:
     lines = (
-        f'<p><small>{_time(each.time)}</small> <span class="{_TONES.get(each.severity, "note")}">'
+        f'<p><small>{escaped(minute(each.time))}</small> <span class="{_TONES.get(each.severity, "note")}">'
         f"{escaped(each.severity)}</span> {escaped(each.text)}</p>"
         for each in reversed(events)
     )
     return folded("events", "Latest events", "".join(lines)) * bool(events)
-
-
-def _time(iso: str) -> str:
-    return escaped(iso[:16].replace("T", " "))
 
 
 def latest_results(view: View, alarm: str = "") -> Section:
@@ -136,10 +138,10 @@ def latest_results(view: View, alarm: str = "") -> Section:
         for result in results
     ]
     headings = [escaped(name) for name in (", ".join(signature.key_columns), *signature.outputs)]
-    shapes = ", ".join(f"{name} {shape}" for name, shape in signature.inputs.items())
+    shapes = ", ".join(f"{name} {list(shape)}" for name, shape in signature.inputs.items())
     return Section(
         f"<h2>Latest results</h2>{table(headings, rows) if rows else '<p>No results yet.</p>'}",
-        f"Arrays (.npy, .npz), tables or pictures, as `predict` takes them. A sample is {shapes}.",
+        f"Arrays (.npy, .npz), tables or pictures, as predict takes them. One sample's shapes: {shapes}.",
     )
 
 

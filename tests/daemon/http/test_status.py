@@ -7,6 +7,7 @@ import subprocess
 from datetime import datetime, timedelta
 from html import unescape
 from unittest.mock import Mock
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -15,6 +16,7 @@ from kanfif_edge.daemon.status import Event, Problem
 from kanfif_edge.tasks.onboard.task import OnboardTask
 from kanfif_edge.tasks.times import format_time
 from tests.journals import CYCLONE, result, storm_result
+from tests.standins.board import Board
 
 HOSTILE = '</h3><script>document.title="run"</script><img src=x>"} 1\\ 台风'
 RESULTS = [
@@ -98,9 +100,9 @@ def test_current_storms_come_strongest_first_and_ended_ones_apart(stage):
         problems=[Problem("storm", "STUCK", "It lacks 06:00.", "Send it.")]
     )
     (strong, rising, stuck, misdated), (over,) = tables_of(page_of(service))
-    assert strong.startswith("STRONG 2021-04-18 06:00 132.0 -2 \u2013 ")
+    assert strong.startswith("STRONG 132.0 -2 \u2013 ")
     assert "The storm's age is outside the training range. brand new." in strong
-    assert rising.startswith("RISING 2021-04-18 06:00 100.0 +10 +40 ") and "Waiting" not in rising
+    assert rising.startswith("RISING 100.0 +10 +40 ") and "Waiting" not in rising
     assert "Waiting. It lacks 06:00." in stuck and "future" in misdated and over.startswith("OVER")
     assert len(tables_of(page_of(stage(CYCLONE, results)))) == 1  # computed years ago: all have ended
 
@@ -127,8 +129,8 @@ def test_on_board_results_show_their_interval_centre_and_bulletin(stage):
     )
     page, samples = page_of(service), samples_of(service)
     ((row,),) = tables_of(page)
-    assert row.startswith("YASA (SH05) 2021-04-17 12:00 90.0 80 to 104 +0 ")
-    assert row.endswith("12.3°S 170.0°W, from the eye. Bulletin 7.5 h old.")
+    assert row.startswith("YASA (SH05) 90.0 80 to 104 +0 ")
+    assert row.endswith("2021-04-17 12:00. 12.3°S 170.0°W, from the eye. Bulletin 7.5 h old.")
     assert list(map(len, lines_of(page))) == [9, 1] and page.count("<figure") == 1
     assert "<polygon" in page and '<circle class="flagged"' not in page
     assert (
@@ -164,7 +166,7 @@ def test_trouble_shows_on_the_page_in_the_metrics_and_in_readiness(stage):
     for text in (">degraded<", "&lt;b&gt; failed.", "cpu, in place of the NPU", "61 °C", "7.5 W"):
         assert text in page
     text = text_of(page.partition("<main>")[2])
-    assert text.startswith("kanfif-edge is degraded 0.npy <b> failed. Mend it.") and "8.npy" in text
+    assert text.startswith("kanfif-edge is degraded 0.npy : <b> failed. Mend it.") and "8.npy" in text
     assert "Inbox /srv/<inbox> What to put there One .npy" in text and "06:05 info <i> started." in text
     assert f"http://127.0.0.1:{service.port}/v2/models/kanfif/infer" in text
     assert samples["kanfif_problems_of_kind", "quarantine"] == 9
@@ -174,6 +176,22 @@ def test_trouble_shows_on_the_page_in_the_metrics_and_in_readiness(stage):
     paths = ("/v2/health/live", "/v2/health/ready", "/v2/models/kanfif/ready")
     assert [service.ask(path).status for path in paths] == [200, 503, 503]
     assert ">not ready<" in service.ask("/").content.decode()
+
+
+def test_a_real_daemon_shows_its_npu_and_its_synthetic_model(start_daemon, cyclone_bundle, storm, tmp_path):
+    board = Board(tmp_path / "board")
+    daemon = start_daemon(board.build(cyclone_bundle), device="npu", env=board.env)
+    daemon.deliver(storm[:3])
+    daemon.wait_for_results(1)
+    daemon.wait_for(lambda: daemon.metric("temperature_celsius") == 51)
+    with build_opener(ProxyHandler({})).open(daemon.url) as response:
+        page = response.read().decode()
+    for text in ("Device npu", "temperature 51 °C", "power 8.2 W", "Model kanfif", f"Inbox {daemon.inbox}"):
+        assert text in text_of(page)
+    assert "trained on synthetic data" in tables_of(page)[0][0] and "from a synthetic model" in page
+    assert (
+        daemon.metric("synthetic") == daemon.metric('storm_flag{flag="synthetic_model",storm="ALPHA"}') == 1
+    )
 
 
 def test_metrics_count_responses_and_keep_names_as_text(stage):

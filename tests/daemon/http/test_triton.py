@@ -94,6 +94,7 @@ def test_the_answer_has_the_id_the_flags_and_only_the_outputs_asked_for(client, 
     answer = client.infer("kanfif", tensors(arrays), "1", asked, request_id="r1").get_response()
     flags = [tuple(filter(None, sample.split(";"))) for sample in answer["parameters"]["flags"].split(",")]
     assert flags == model.predict(**arrays).flags and "lat_out_of_range" in flags[1]
+    assert all("synthetic_model" in own for own in flags)
     assert (answer["id"], answer["model_name"], answer["parameters"]["device"]) == ("r1", "kanfif", "cpu")
     assert [output["name"] for output in answer["outputs"]] == ["rmw_nmi"]
 
@@ -117,11 +118,11 @@ def test_mistakes_reach_the_client_with_their_remedy(client, model):
 
 
 def test_concurrent_clients_each_get_their_own_answers(daemon, model):
-    batches = [model.task.example_inputs(1 + seed % 3, seed) for seed in range(8)]
+    batches = [model.task.example_inputs(20 if seed < 2 else 1 + seed % 3, seed) for seed in range(8)]
 
     def ask(arrays):
         with InferenceServerClient(daemon.address) as client:
-            return [client.infer("kanfif", tensors(arrays)) for _ in range(5)]
+            return [client.infer("kanfif", tensors(arrays)) for _ in range(3)]
 
     with ThreadPoolExecutor(8) as pool:
         for arrays, answers in zip(batches, list(pool.map(ask, batches))):

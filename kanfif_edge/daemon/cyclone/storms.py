@@ -59,9 +59,16 @@ def recent_storms(view: View) -> list[Storm]:
     storms: dict[str, list[Fix]] = {}
     # A check has failed, and the journal could not take the marks, as on a full disk.
     owes_marks = any(problem.kind == "suspect" for problem in view.status.problems)
-    fixes = (Fix(time_of(result), result) for result in view.journal.latest(MAX_RESULTS))
-    for fix in sorted(fixes, key=lambda fix: fix.time, reverse=True):
-        later = storms.setdefault(fix.result.key[0], [])
+    fixes = [Fix(time_of(result), result) for result in view.journal.latest(MAX_RESULTS)]
+    fixes.sort(key=lambda fix: fix.time, reverse=True)
+    firsts = {fix.result.key[0]: fix for fix in fixes}
+    became: dict[object, str] = {}  # an invest's code is soon used again, so only its earlier fixes move
+    for fix in fixes:
+        code = fix.result.key[0]
+        key = became.get(code, code)
+        if fix is firsts[code]:
+            became[fix.result.context.get("former")] = key
+        later = storms.setdefault(key, [])
         if not later and owes_marks and not fix.is_suspect:
             fix = Fix(fix.time, fix.result._replace(flags=(*fix.result.flags, SUSPECT)))
         if not later or later[0].time - fix.time <= _LIFETIME:

@@ -127,7 +127,7 @@ def _events(events: Sequence[Event]) -> str:
     return folded("events", "Latest events", "".join(lines)) * bool(events)
 
 
-def latest_results(view: View, alarm: str = "") -> Section:
+def latest_results(view: View) -> Section:
     """The section for a family that has none of its own."""
     signature, results = view.journal.signature, view.journal.latest(TABLE_ROWS)
     rows = [

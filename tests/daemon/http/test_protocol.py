@@ -26,10 +26,14 @@ json_values = st.recursive(
 )
 
 
+async def unlimited(size):
+    pass
+
+
 def parsing(text, binary=b"", shapes=None):
     task = TensorTask(shapes or {"x": (2,)}, {"output": ()})
     return RequestParser(task, max_batch=10**7).parse(
-        bytearray(text), np.frombuffer(binary, np.uint8), [].append
+        bytearray(text), np.frombuffer(binary, np.uint8), unlimited
     )
 
 
@@ -122,7 +126,7 @@ def test_repeated_json_is_still_checked_against_each_bodys_own_bytes():
     def ask(*values):
         text = bytearray(json.dumps({"inputs": [tensor]}).encode())
         return (
-            asyncio.run(parser.parse(text, np.float32(values).view(np.uint8), [].append)).inputs["x"].tolist()
+            asyncio.run(parser.parse(text, np.float32(values).view(np.uint8), unlimited)).inputs["x"].tolist()
         )
 
     assert [ask(1), ask(2)] == [[1], [2]]

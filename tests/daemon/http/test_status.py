@@ -15,6 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from kanfif_edge.daemon.status import Event, Problem
 from kanfif_edge.tasks.onboard.task import OnboardTask
 from kanfif_edge.tasks.times import format_time
+from kanfif_edge.tasks.tornado.task import TornadoTask
 from tests.journals import CYCLONE, result, storm_result
 from tests.standins.board import Board
 
@@ -139,6 +140,16 @@ def test_on_board_results_show_their_interval_centre_and_bulletin(stage):
     )
 
 
+def test_an_invest_stays_one_storm_when_it_is_numbered_and_its_code_is_used_again(stage):
+    def fix(code, hour, wind, **context):
+        return result((code, f"2021-04-17T{hour:02}:00:00Z"), {"wind_kt": wind}, context=context)
+
+    numbered = [fix("WP02", hour, 45, former="WP90") for hour in (3, 6)]
+    service = stage(OnboardTask.from_settings({}), [fix("WP90", 0, 30), *numbered, fix("WP90", 5, 20)])
+    ((storm, invest),) = tables_of(page_of(service))
+    assert storm.startswith("WP02 45.0 +15") and invest.startswith("WP90 20.0 \u2013")
+
+
 @pytest.mark.parametrize("is_marked", [True, False])
 def test_a_suspect_wind_is_not_shown_as_sound(stage, is_marked):
     service = stage(CYCLONE, [storm_result(step=0), storm_result(step=2, flags=["suspect"] * is_marked)])
@@ -204,6 +215,19 @@ def test_metrics_count_responses_and_keep_names_as_text(stage):
     )
     assert samples["kanfif_storm_suspect", HOSTILE] == 1
     assert samples["kanfif_storm_time_seconds", "SURIGAE"] == 1618671600
+
+
+def test_a_tornado_row_gives_its_probability_beside_the_threshold(stage):
+    alert = result(
+        ("<a>.nc", "KOAX", "2013-10-04T23:59:59Z"), {"probability": 0.75, "alert": 1.0}, ["no_VEL"]
+    )
+    older = alert._replace(key=("b.nc", *alert.key[1:]), model_hash="f" * 64, flags=())
+    assert tables_of(page_of(stage(TornadoTask(threshold=0.6), [older, alert]))) == [
+        [
+            "KOAX 0.750 0.600 yes Velocity is missing at every gate. 2013-10-04 23:59, <a>.nc",
+            "KOAX 0.750 \u2013 yes 2013-10-04 23:59, b.nc",
+        ]
+    ]
 
 
 def test_other_tasks_get_a_table(stage):

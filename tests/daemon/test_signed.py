@@ -12,7 +12,6 @@ import pytest
 
 from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.bundle.manifest import write_manifest
-from kanfif_edge.daemon.config import Config
 from kanfif_edge.daemon.models import packs
 from kanfif_edge.daemon.models.commands import Request, console
 from kanfif_edge.daemon.models.offers import open_offer
@@ -189,7 +188,7 @@ def test_trust_takes_only_a_newer_signed_model_by_any_route(start_daemon, cyclon
         for path, reason in refused.items():
             result = invoke("update", path, "--state", state, "--accept-change")
             assert (result.returncode, reason in result.stderr) == (2, True), result.stderr
-            with console(state, Config()) as hold:  # past the command's own checks
+            with console(state) as hold:  # past the command's own checks
                 hold.store.stage(open_offer(path))
                 assert reason in hold.send(Request("update", open_offer(path).model_id, "It"))
         assert len(ModelStore(state).stored()) == 1

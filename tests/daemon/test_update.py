@@ -20,6 +20,7 @@ from kanfif_edge.tasks.cyclone.ranges import Range
 from kanfif_edge.tasks.cyclone.task import CycloneTask
 from tests.commands import invoke
 from tests.faults import die_at_step, flip_bit, launcher_with, shifted_bundle
+from tests.standins.board import Board
 from tests.support import TRACK, pictures, run_cli
 
 SAMPLE = {"track": TRACK, "image": pictures()}
@@ -191,6 +192,20 @@ def test_damage_under_models_never_costs_the_uploaded_model(start_daemon, newer,
         assert {problem.kind for problem in read_report(daemon.state).problems} == kinds
         daemon.kill()
         assert (store.read_choice().active, store.read_choice().previous) == (choice.active, choice.previous)
+
+
+def test_a_pack_runs_on_the_npu_only_with_its_om(start_daemon, cyclone_bundle, newer, tmp_path):
+    board = Board(tmp_path / "board")
+    built = board.build(cyclone_bundle)
+    for name, bundle in (("built.pack", built), ("unbuilt.pack", newer)):
+        assert invoke("pack", bundle, "-o", tmp_path / name).returncode == 0
+    assert (tmp_path / "built.pack").stat().st_size <= sum(
+        each.stat().st_size for each in built.iterdir()
+    ) / 2
+    daemon = start_daemon(tmp_path / "built.pack", device="npu", env=board.env)
+    result = invoke("update", tmp_path / "unbuilt.pack", "--state", daemon.state)
+    assert (result.returncode, "build BUNDLE" in result.stderr) == (1, True), result.stderr
+    assert read_report(daemon.state).status.device == "npu"
 
 
 def _update_until(step, bundle, state):

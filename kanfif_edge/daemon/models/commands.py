@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Callable, Iterator, NamedTuple
 
-from kanfif_edge.daemon.config import Config
+from kanfif_edge.daemon.config import Config, read_config
 from kanfif_edge.daemon.journal import Journal
 from kanfif_edge.daemon.models.choice import Choice
 from kanfif_edge.daemon.models.store import ModelStore
@@ -167,12 +167,13 @@ class Console:
 
 
 @contextmanager
-def console(state: Path, config: Config) -> Iterator[Console]:
+def console(state: Path, config: Config | None = None) -> Iterator[Console]:
+    """`config` says where to prove a model while no daemon runs."""
     require_owner(state)
     refusal = f"Another update or command is under way in {state}. Wait for it to finish."
     with Journal(state, "rw") as journal, locked(state / UPDATE_LOCK, refusal):
         try:
-            yield Console(state, journal, config)
+            yield Console(state, journal, config or read_config(None, {}))
         except OSError as error:
             raise InputError(f"Cannot write in {state}: {error.strerror}. Check the disk there.") from None
 
@@ -193,14 +194,14 @@ def rollback(state: Path, config: Config) -> str:
 
 
 def set_paused(state: Path, is_paused: bool) -> None:
-    with console(state, Config()) as ground:
+    with console(state) as ground:
         refusal = ground.send(Request("pause" if is_paused else "resume"))
         if ground.choice.paused != is_paused:
             raise CheckError(f"Nothing has changed. {refusal}")
 
 
 def dismiss(state: Path) -> None:
-    with console(state, Config()) as ground:
+    with console(state) as ground:
         refusal = ground.send(Request("dismiss"))
         if refusal:
             raise CheckError(refusal)

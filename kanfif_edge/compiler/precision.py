@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _MARGIN = 0.6
 _WIDER_MARGIN = 0.5  # for a range beyond the one needed, where probes are sparser
 _NEIGHBOURS_MARGIN = 0.8  # for the neighbours of the worst probes, which are nearly the worst of all
-_SEARCH_MARGIN = 0.85  # of that again: a search fits itself to the samples that it sees
+_SEARCH_MARGIN = 0.75  # of the margin again: a search stops where its errors only just pass
 _SEARCH_SAMPLES = 96
 _WIDER, _NARROWER = (2, 4), (0.5, 0.25, 0)  # levels of the probes
 # Each trial simulates the whole graph, so a large model gets fewer of them.
@@ -115,7 +115,7 @@ class Precision:
             own = self.probes.at(goal.level, seed=1)
             seen = seen if own is None else seen + own
         seen = seen[np.argsort(-plain.shares("sim", seen, goal.allowed), kind="stable")[:_SEARCH_SAMPLES]]
-        share = max(_SEARCH_MARGIN * goal.share, widest.worst_share(seen, goal.allowed))
+        share = max(_SEARCH_MARGIN * goal.share, 1.1 * widest.worst_share(seen, goal.allowed))
         log.info("FP16 alone is not precise enough. Searching for the fewest nodes to keep in FP32.")
 
         def passes(kept: list[str]) -> bool:
@@ -123,7 +123,8 @@ class Precision:
             return trial.holds(seen, goal.allowed, share) and not (plain.saturation and trial.saturation)
 
         steps = [replace(plain, keep_fp32=kept) for kept in _shrink(widest, plain.keep_fp32, passes)]
-        return next((trial for trial in reversed(steps) if self._meets(trial, goal)), widest)
+        strict = goal._replace(share=min(goal.share, share))
+        return next((trial for trial in reversed(steps) if self._meets(trial, strict)), widest)
 
     def _range(self, trial: Fp16Trial, allowed: Allowed) -> dict[str, Bounds]:
         probes = self.probes

@@ -5,6 +5,7 @@ basis, from whichever branch it comes. That leaves five evaluations for twelve l
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -40,6 +41,16 @@ def can_fuse(network: KanFif) -> bool:
     return alike and spacing is not None and 0.25 <= float(spacing) <= 4 and all(map(suits_ramps, splines))
 
 
+def _ramps(layer: SplineLayer, mixed: bool) -> RampFeatures:
+    """The layer's ramps in the layout of a wide layer, whatever its width."""
+    knots = layer.grid[0].double().expand(NARROW + 1, -1)
+    return RampFeatures(knots, layer.degree, layer.activation, mixed)
+
+
+def _powers(ramps: Tensor, degree: int) -> list[Tensor]:
+    return list(accumulate([ramps] * degree, torch.mul))
+
+
 class _Basis(nn.Module):
     """(N, I) to (N, rows, I): the rows of `RampFeatures`, then with `identity` the input itself.
 
@@ -51,8 +62,7 @@ class _Basis(nn.Module):
 
     def __init__(self, layer: SplineLayer, mixed: bool = True, identity: bool = False) -> None:
         super().__init__()
-        knots = layer.grid[0].double()
-        form = RampFeatures(knots.expand(NARROW + 1, -1), layer.degree, layer.activation, mixed)
+        knots, form = layer.grid[0].double(), _ramps(layer, mixed)
         self.degree, self.identity, self.spacing = layer.degree, identity, float(knots.diff().mean())
         exponents = torch.arange(1, self.degree + 1).repeat_interleave(len(knots) - 1)
         scales = self.spacing ** -nn.functional.pad(exponents, (0, 1)).double()
@@ -61,37 +71,42 @@ class _Basis(nn.Module):
         mix = torch.block_diag(mix, torch.ones(1, 1)) if mix is not None and identity else mix
         register_constants(self, starts=knots[:-1, None], mix=mix)
 
-    def powers(self, distance: Tensor) -> list[Tensor]:
-        powers = [distance.clamp(0.0, self.spacing)]
-        for _ in range(1, self.degree):
-            powers.append(powers[-1] * powers[0])
-        return powers
-
     def forward(self, x: Tensor) -> Tensor:
         x = x.reshape(-1, 1, x.shape[-1])
-        rows = torch.cat([*self.powers(x - self.starts), x * x.sigmoid(), *[x] * self.identity], 1)
+        powers = _powers((x - self.starts).clamp(0.0, self.spacing), self.degree)
+        rows = torch.cat([*powers, x * x.sigmoid(), *[x] * self.identity], 1)
         return rows if self.mix is None else self.mix @ rows
 
 
-class _BasisLast(_Basis):
-    """(N, I) to (N, I * rows), as the attention reads its rings. Every part is padded to whole tiles."""
+class _BasisLast(nn.Module):
+    """(N, I) to (N, I * rows), as the attention reads its rings. Every part is padded to whole tiles.
+
+    The softmax magnifies its errors, so it works in knot spacings, where the constants are exact in FP16.
+    """
+
+    scale: Tensor
+    offset: Tensor
+    mix: Tensor
 
     def __init__(self, layer: SplineLayer) -> None:
-        super().__init__(layer)
-        assert self.mix is not None
-        count = len(self.starts)
+        super().__init__()
+        form, pad = _ramps(layer, mixed=True), nn.functional.pad
+        assert form.mix is not None and form.scale is not None
+        self.degree, count = layer.degree, len(form.offset)
         padding = TILE - count % TILE
-        powers = nn.functional.pad(self.mix[:, :-1].unflatten(1, (self.degree, count)), (0, padding))
-        silu = nn.functional.pad(self.mix[:, -1:], (count + padding - 1, 0))
-        starts = nn.functional.pad(self.starts.T, (0, padding))
-        register_constants(self, starts=starts, mix=torch.cat([powers.flatten(1), silu], 1).T)
+        powers = pad(form.mix[:, :-1].unflatten(1, (self.degree, count)), (0, padding)).flatten(1)
+        register_constants(
+            self,
+            scale=pad(form.scale[:1].expand(1, count), (0, padding), value=1),
+            offset=pad(form.offset[:, :1].T, (0, padding)),
+            mix=torch.cat([powers, pad(form.mix[:, -1:], (count + padding - 1, 0))], 1).T,
+        )
 
     def forward(self, x: Tensor) -> Tensor:
-        assert self.mix is not None
         column = x.reshape(-1, 1)
-        distance = column - self.starts  # in the padding, x itself
-        rows = torch.cat([*self.powers(distance), column * distance.sigmoid()], 1) @ self.mix
-        return rows.reshape(-1, x.shape[-1] * self.mix.shape[1])
+        distance = column * self.scale + self.offset  # in the padding, x itself
+        rows = torch.cat([*_powers(distance.clamp(0, 1), self.degree), column * distance.sigmoid()], 1)
+        return (rows @ self.mix).reshape(-1, x.shape[-1] * self.mix.shape[1])
 
 
 def _side_by_side(weights: Sequence[Tensor], columns: Sequence[Sequence[range]], width: int) -> Product:

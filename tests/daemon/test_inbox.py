@@ -7,6 +7,7 @@ from datetime import datetime
 import numpy as np
 import pytest
 
+from kanfif_edge.daemon.inbox.bell import Bell
 from tests.daemons import as_archive, assert_same, predicted
 from tests.faults import launcher_with
 from tests.support import write_storm
@@ -263,3 +264,13 @@ def test_junk_odd_names_and_faults_of_the_folders_stop_no_good_file(
     daemon.deliver(storm[6:])
     daemon.wait_for_empty_inbox()
     assert_same(daemon.results("ALPHA"), storm_results)
+
+
+def test_an_idle_inbox_is_woken_by_a_file_that_is_closed_or_moved_in(tmp_path):
+    bell = Bell()
+    bell.watch(tmp_path)
+    with (tmp_path / ".copy").open("w"):
+        assert not bell.wait(0)
+    assert [bell.wait(0), bell.wait(0)] == [True, False]
+    (tmp_path / ".copy").rename(tmp_path / "a.npy")
+    assert bell.wait(0)

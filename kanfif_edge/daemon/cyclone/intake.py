@@ -54,7 +54,8 @@ class StormIntake(Intake):
         is_same = known is not None and known.checksum == checksum and _are_alike(known.history, track)
         if known and not is_same:
             if is_waiting:
-                return _drop_stale(name, track, known)
+                _require_replaced(name, track, known)
+                return None
             _require_same_storm(time, track, series)
             transaction.note_revision(name, known)
         spare = _spare_name(key, checksum) + path.suffix.lower()
@@ -192,8 +193,8 @@ def _require_same_storm(time: datetime, track: Row, series: Series) -> None:
         raise _namesake(track, known)
 
 
-def _drop_stale(name: str, track: Row, known: Receipt) -> None:
-    """For a waiting file that is not its receipt's. Returns if a later version has replaced it."""
+def _require_replaced(name: str, track: Row, known: Receipt) -> None:
+    """A waiting file that is not its receipt's may be removed only if a later version has replaced it."""
     if known.held == name:
         raise InputError("It changed while it waited for its history. Send it again.")
     if not is_within_reach(track, known.history, timedelta()):

@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import Callable, Iterator, Sequence
 
+from kanfif_edge.daemon.inbox.bell import Bell
 from kanfif_edge.daemon.inbox.ingest import GROUP_FILES, Ingest
 from kanfif_edge.daemon.inbox.quota import FullError, Quota, drop_ballast
 from kanfif_edge.daemon.inbox.waiting import Waiting
@@ -41,7 +42,7 @@ class Inbox:
         self.backlog = 0
         self.waiting = Waiting(ingest, quota, health, self._may_work)
         self._arrivals, self._ingest, self._quota, self._health = arrivals, ingest, quota, health
-        self._stop, self._on_full = stop, on_full
+        self._stop, self._on_full, self._bell = stop, on_full, Bell()
         self._recount_at = self._report_at = self._listing_seconds = 0.0
         self._has_news = True
         health.resolve("setup")
@@ -56,19 +57,23 @@ class Inbox:
         worked_at = time.monotonic()
         while not self._stop.is_set:
             try:
-                if self._round():
-                    worked_at, pause = time.monotonic(), 0.0
-                else:
-                    is_idle = time.monotonic() - worked_at > _IDLE_AFTER_SECONDS
-                    # A crowd of files that cannot be taken yet must not keep a core busy with listing.
-                    pause = _IDLE_POLL_SECONDS if is_idle else _BUSY_POLL_SECONDS
-                    pause = max(pause, _LEISURE * self._listing_seconds)
+                has_worked = self._round()
                 self._health.resolve("inbox", "Taking input again.")
             except (KanfifError, OSError) as error:
                 self._stop_taking_input(error)
-                pause = _RETRY_SECONDS
+                self._stop.sleep(_RETRY_SECONDS)
+            else:
+                if has_worked:
+                    worked_at = time.monotonic()
+                else:
+                    self._rest(time.monotonic() - worked_at > _IDLE_AFTER_SECONDS)
             self.beats += 1
-            self._stop.sleep(pause)
+
+    def _rest(self, is_idle: bool) -> None:
+        # A crowd of files that cannot be taken yet must not keep a core busy with listing.
+        self._stop.sleep(max(0 if is_idle else _BUSY_POLL_SECONDS, _LEISURE * self._listing_seconds))
+        if is_idle:
+            self._bell.wait(_IDLE_POLL_SECONDS)
 
     def _may_work(self) -> bool:
         return not self._stop.is_set and not self._health.has("paused")
@@ -120,6 +125,7 @@ class Inbox:
         quota = self._quota
         if time.monotonic() >= self._recount_at:
             self._arrivals.folder.mkdir(parents=True, exist_ok=True)
+            self._bell.watch(self._arrivals.folder)
             quota.recount()
             self._recount_at, self._has_news = time.monotonic() + _RECOUNT_SECONDS, True
         for folder in (quota.waiting, quota.quarantine):

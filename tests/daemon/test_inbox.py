@@ -7,6 +7,8 @@ from datetime import datetime
 import numpy as np
 import pytest
 
+import kanfif_edge
+from kanfif_edge.bundle.folder import Bundle, publish
 from kanfif_edge.daemon.inbox.bell import Bell
 from tests.daemons import as_archive, assert_same, predicted
 from tests.faults import launcher_with
@@ -274,3 +276,23 @@ def test_an_idle_inbox_is_woken_by_a_file_that_is_closed_or_moved_in(tmp_path):
     assert [bell.wait(0), bell.wait(0)] == [True, False]
     (tmp_path / ".copy").rename(tmp_path / "a.npy")
     assert bell.wait(0)
+
+
+def test_a_bundle_whose_known_answers_are_of_noise_still_serves(
+    start_daemon, cyclone_bundle, storm, tmp_path
+):
+    bundle = Bundle(cyclone_bundle)
+    reference = bundle.reference()
+    image = reference.inputs["image"]
+    image[...] = np.random.default_rng(0).random(image.shape, np.float32)
+    with kanfif_edge.load(cyclone_bundle, "cpu") as model:
+        with pytest.raises(kanfif_edge.InputError, match="no picture"):
+            model.predict(**reference.inputs)
+        outputs = model.queue.receive(model.queue.send(bundle.task.feeds(reference.inputs)))
+    reference.outputs.update(bundle.task.decode(outputs, [()] * len(image)))
+    names = set(bundle.manifest.files) - {"reference.npz"}
+    contents = {name: (bundle.path / name).read_bytes() for name in names}
+    daemon = start_daemon(publish(tmp_path / "noisy", bundle.manifest, contents, reference).path)
+    daemon.deliver(storm[:3])
+    assert "suspect" not in daemon.wait_for_results(1)[0].flags
+    assert daemon.stop() == 0

@@ -20,7 +20,7 @@ from kanfif_edge.nets.checkpoint import load_trained, read_record, save_checkpoi
 from kanfif_edge.nets.state import read_checkpoint
 from kanfif_edge.tasks.onboard.frames import list_frames, read_kelvin, resampled
 from kanfif_edge.tasks.onboard.task import OnboardTask
-from kanfif_edge.tasks.onboard.tracking import Tracking, estimate
+from kanfif_edge.tasks.onboard.tracking import Memory, Tracking, estimate
 from kanfif_edge.training.loop import train
 from kanfif_edge.training.onboard.calibration import drawn_cases, fitted
 from kanfif_edge.training.recipe import read_recipe
@@ -28,9 +28,10 @@ from kanfif_edge.training.recipe import read_recipe
 FOLDS = 5
 # The fits start here, since the defaults have seen every storm.
 ROUND_GUESS = Tracking(
-    usual_kt=50,
     wind_spread=0.4,
     wind_hours=36,
+    quick_spread=0.1,
+    quick_hours=12,
     frame_lead_hours=3,
     frame_gain=1,
     frame_offset=0,
@@ -40,7 +41,6 @@ ROUND_GUESS = Tracking(
     drift_hours=6,
     storm_bias=0.05,
     bulletin_noise=0.05,
-    error_power=0,
     width_power=0,
 )
 # Errors put into the pictures: degrees off centre, a factor on the depth below 300 K, and one on the width.
@@ -121,7 +121,7 @@ class Report:
 
     def winds(self, sighted, bulletins=(), remembers=True):
         cases = cases_of(self.frames, sighted, bulletins)
-        cases = [case if remembers else case._replace(memory=type(case.memory)()) for case in cases]
+        cases = [case if remembers else case._replace(memory=Memory()) for case in cases]
         return np.concatenate(
             [winds_of(self.trackings[fold], [case]) for fold, case in zip(self.folds, cases)]
         )
@@ -137,17 +137,17 @@ class Report:
         print(f"{title:<46}", *cells, coverage, sep="  ")
 
     def show_wrong_bulletins(self, sighted):
-        """The latest bulletin is made 40 kt wrong. It drags a result if it moves it by over 5 kt."""
+        """The latest bulletin is made 40 kt wrong. It drags a result that is over 5 kt nearer without it."""
         cases = cases_of(self.frames, sighted, bulletins_from(self.frames, 6))
         alarms, dragged = [], []
-        for fold, (sighting, memory, reports, _) in zip(self.folds, cases):
+        for fold, (sighting, memory, reports, truth) in zip(self.folds, cases):
             if reports:
                 (*earlier, (time, wind)), tracking = reports, self.trackings[fold]
-                right = estimate(tracking, sighting, memory, reports)
-                alarms.append(bool(right.flags))
+                alarms.append(bool(estimate(tracking, sighting, memory, reports).flags))
+                unaided_error = abs(estimate(tracking, sighting, memory, earlier).wind_kt - truth)
                 for wrong_wind in [wind + 40] + [wind - 40] * (wind >= 55):
                     wrong = estimate(tracking, sighting, memory, [*earlier, (time, wrong_wind)])
-                    dragged.append(not wrong.flags and abs(wrong.wind_kt - right.wind_kt) > 5)
+                    dragged.append(not wrong.flags and abs(wrong.wind_kt - truth) > unaided_error + 5)
         print(f"Right bulletins are flagged in {np.mean(alarms):.1%} of results.")
         print(f"One that is 40 kt wrong drags {sum(dragged)} of {len(dragged):,} results unflagged.")
 

@@ -9,7 +9,15 @@ from kanfif_edge.tasks.onboard.tracking import Memory, Sighting, Tracking, estim
 from kanfif_edge.training.onboard.calibration import fitted
 from tests.frames import START
 
-PLAIN = Tracking(error_power=0, width_power=0)
+PLAIN = Tracking(width_power=0)
+
+
+def level(wind):
+    return 3 * (np.cbrt(np.divide(wind, 55)) - 1)
+
+
+def knots(level):
+    return 55 * (1 + level / 3) ** 3
 
 
 def at(hours):
@@ -31,8 +39,10 @@ def covariances(tracking, frame_hours, true_hours):
     """Of frames and then true winds, from scikit-learn's kernels."""
     frames = np.array(frame_hours, float)[:, None]
     times = np.concatenate([frames + tracking.frame_lead_hours, np.array(true_hours, float)[:, None]])
-    gains = np.r_[[tracking.frame_gain] * len(frames), [1] * len(true_hours)] * tracking.wind_spread
-    joint = Matern(tracking.wind_hours * 3**0.5, nu=1.5)(times) * np.outer(gains, gains)
+    gains = np.r_[[tracking.frame_gain] * len(frames), [1] * len(true_hours)]
+    slow = tracking.wind_spread**2 * Matern(tracking.wind_hours * 3**0.5, nu=1.5)
+    quick = tracking.quick_spread**2 * Matern(tracking.quick_hours * 3**0.5, nu=1.5)
+    joint = (slow + quick)(times) * np.outer(gains, gains)
     errors = tracking.frame_drift**2 * Matern(tracking.drift_hours, nu=0.5)(frames) + tracking.storm_bias**2
     joint[: len(frames), : len(frames)] += errors + tracking.frame_noise**2 * np.eye(len(frames))
     return joint
@@ -45,12 +55,10 @@ def test_it_is_the_textbooks_conditional_distribution(seed):
     winds, reports = rng.normal(70, 4, len(hours)), {12: 65.0, 24: 70.0}
     joint = covariances(PLAIN, hours, [*reports, hours[-1]])
     seen = joint[:-1, :-1] + np.diag([0] * len(hours) + [PLAIN.bulletin_noise**2] * len(reports))
-    values = np.r_[np.log(winds) - PLAIN.frame_offset, np.log(list(reports.values()))] - np.log(
-        PLAIN.usual_kt
-    )
+    values = np.r_[level(winds) - PLAIN.frame_offset, level(list(reports.values()))]
     weights = np.linalg.solve(seen, joint[-1, :-1])
     spread = (joint[-1, -1] - weights @ joint[-1, :-1]) ** 0.5
-    expected = PLAIN.usual_kt * np.exp(weights @ values + spread * np.array([0, -1.2816, 1.2816]))
+    expected = knots(weights @ values + spread * np.array([0, -1.2816, 1.2816]))
 
     *earlier, now = (Sighting(at(hour), wind, 0) for hour, wind in zip(hours, winds))
     actual = estimate(PLAIN, now, remembered(earlier), [(at(hour), wind) for hour, wind in reports.items()])
@@ -108,7 +116,7 @@ def test_fitting_makes_an_overconfident_interval_hold_its_share():
     rng, hours = np.random.default_rng(0), [0, 4, 8]
     draws = rng.multivariate_normal(np.zeros(4), covariances(PLAIN, hours, hours[-1:]), 100)
     cases = []
-    for *seen, truth in PLAIN.usual_kt * np.exp(draws + np.r_[[PLAIN.frame_offset] * 3, 0]):
+    for *seen, truth in knots(np.maximum(draws + np.r_[[PLAIN.frame_offset] * 3, 0], level(10))):
         *earlier, now = (Sighting(at(hour), wind, 0) for hour, wind in zip(hours, seen))
         cases.append(Case(now, remembered(earlier), [], truth))
 
@@ -116,6 +124,6 @@ def test_fitting_makes_an_overconfident_interval_hold_its_share():
         _, low, high = winds_of(tracking, cases).T
         return np.mean([below <= case.true_kt <= above for below, case, above in zip(low, cases, high)])
 
-    names = ("wind_spread", "frame_noise", "frame_drift", "storm_bias")
+    names = ("wind_spread", "quick_spread", "frame_noise", "frame_drift", "storm_bias")
     narrow = PLAIN.model_copy(update={name: getattr(PLAIN, name) / 3 for name in names})
     assert coverage(narrow) < 0.5 and 0.7 <= coverage(fitted(narrow, cases, steps=12)) <= 0.9

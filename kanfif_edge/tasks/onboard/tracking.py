@@ -1,6 +1,6 @@
 """Joins a frame's estimate with its storm's earlier ones and with late bulletins.
 
-The wind's logarithm is a Gaussian process in time. A frame measures it with errors that last for hours, and a
+The wind's cube root is a Gaussian process in time. A frame measures it with errors that last for hours, and a
 bulletin measures it closely but late, so a bulletin also shows how far off the frames are.
 """
 
@@ -25,31 +25,43 @@ _NODE_HOURS = -_STEP_HOURS * np.arange(_NODES, dtype=float)
 _NO_WEIGHT = 1e-9
 _EPOCH = datetime(2000, 1, 1)
 _WEAKEST_KT, _STRONGEST_KT = 10.0, 220.0
-_LOG_LIMITS = math.log(_WEAKEST_KT), math.log(_STRONGEST_KT)
+_USUAL_KT = 55.0
 _SIGMAS_OF_80_PERCENT = 1.2816
-_MOST_MISS_KT, _MOST_MISS_SIGMAS, _MOST_PULL_KT = 22.0, 3.5, 20.0
+_MOST_MISS_KT, _MOST_MISS_SIGMAS, _MOST_PULL_KT = 17.0, 3.5, 20.0
+
+
+def _level(wind_kt: Any) -> Any:
+    """The scale on which strong and weak storms change and are misjudged by like amounts. 55 kt is 0."""
+    return 3 * (wind_kt / _USUAL_KT) ** (1 / 3) - 3
+
+
+_LEVELS = _level(_WEAKEST_KT), _level(_STRONGEST_KT)
+
+
+def _kt(level: Any) -> Any:
+    return _USUAL_KT * (1 + np.minimum(np.maximum(level, _LEVELS[0]), _LEVELS[1]) / 3) ** 3
 
 
 class Tracking(Settings):
-    """The process's constants. Spreads are of logarithms, so 0.1 is about 10%.
+    """The process's constants. Spreads are in levels: at 55 kt, 0.1 is 5.5 kt.
 
     The defaults were fitted to the shipped network's estimates for storms that it had not seen.
     """
 
-    usual_kt: PositiveFloat = 61.9
-    wind_spread: PositiveFloat = 0.495
-    wind_hours: PositiveFloat = 38.6
-    frame_lead_hours: float = 4.45  # clouds change before the wind does
-    frame_gain: PositiveFloat = 0.862
-    frame_offset: float = 0.0712
-    trend_weight: float = 0.573
-    frame_noise: PositiveFloat = 0.0877
-    frame_drift: PositiveFloat = 0.152
-    drift_hours: PositiveFloat = 5.28
-    storm_bias: PositiveFloat = 0.0607
-    bulletin_noise: PositiveFloat = 0.0607
-    error_power: float = Field(default=-0.162, ge=-2, le=2)  # how a frame's errors change with the wind
-    width_power: float = Field(default=-0.547, ge=-2, le=2)  # and how the interval's width does
+    wind_spread: PositiveFloat = 0.621
+    wind_hours: PositiveFloat = 43
+    quick_spread: PositiveFloat = 0.0906  # a smaller, faster change on top of that
+    quick_hours: PositiveFloat = 13.1
+    frame_lead_hours: float = 7.19  # clouds change before the wind does
+    frame_gain: PositiveFloat = 0.877
+    frame_offset: float = 0.0314
+    trend_weight: float = 0.675
+    frame_noise: PositiveFloat = 0.0433
+    frame_drift: PositiveFloat = 0.164
+    drift_hours: PositiveFloat = 8.3
+    storm_bias: PositiveFloat = 0.0596
+    bulletin_noise: PositiveFloat = 0.0404
+    width_power: float = Field(default=-0.17, ge=-2, le=2)  # how the interval's width changes with the wind
 
 
 class Sighting(NamedTuple):
@@ -61,7 +73,7 @@ class Sighting(NamedTuple):
 
     def features(self) -> tuple[float, float]:
         wind = min(max(self.wind_kt, _WEAKEST_KT), _STRONGEST_KT)
-        return math.log(wind), min(max(self.trend_kt / wind, -1), 1)
+        return _level(wind), _level(min(max(wind + self.trend_kt, _WEAKEST_KT), _STRONGEST_KT)) - _level(wind)
 
 
 class Estimate(NamedTuple):
@@ -135,28 +147,34 @@ def estimate(
             break
         process.leave_out(int(suspects.argmax()))
         flags = (IGNORED,)
-    wind = process.kt(process.with_now @ scores)
+    level = process.with_now @ scores
+    wind = float(_kt(level))
     if suspects.any() or (suspects.size and abs(wind - process.from_frames()) > _MOST_PULL_KT):
         flags += (DISAGREES,)
-    variance = tracking.wind_spread**2 - process.with_now @ precision @ process.with_now
-    spread = math.sqrt(max(variance, 0)) * process.widening(wind)
-    factor = math.exp(_SIGMAS_OF_80_PERCENT * spread)
-    return Estimate(wind, wind / factor, wind * factor, flags)
+    variance = max(process.variance - process.with_now @ precision @ process.with_now, 0)
+    half = _SIGMAS_OF_80_PERCENT * math.sqrt(variance) * process.widening(wind)
+    low, high = _kt(np.array([level - half, level + half])).tolist()
+    return Estimate(wind, low, high, flags)
 
 
 class LoneFrames:
     """`estimate` for many frames that have no past and no bulletin, from a table of it."""
 
     def __init__(self, tracking: Tracking) -> None:
-        self._weights = (1, tracking.trend_weight)
-        lone = [Sighting(_EPOCH, wind, 0) for wind in np.geomspace(_WEAKEST_KT, _STRONGEST_KT, 100).tolist()]
-        self._grid = [each.features()[0] for each in lone]
-        self._logs = np.log([estimate(tracking, each, Memory())[:3] for each in lone]).T
+        self._weights, self._grid = (1, tracking.trend_weight), np.linspace(*_LEVELS, 100)
+        lone = (Sighting(_EPOCH, wind, 0) for wind in _kt(self._grid).tolist())
+        self._levels = _level(np.array([estimate(tracking, each, Memory())[:3] for each in lone])).T
 
     def winds(self, sighted: np.ndarray) -> np.ndarray:
         """(3, N) from the network's wind and trend, (N, 2)."""
         features = np.reshape([Sighting(_EPOCH, *row).features() for row in sighted.tolist()], (-1, 2))
-        return np.exp([np.interp(features @ self._weights, self._grid, logs) for logs in self._logs])
+        return _kt([np.interp(features @ self._weights, self._grid, levels) for levels in self._levels])
+
+
+def _smooth(apart: np.ndarray, spread: float, hours: float) -> np.ndarray:
+    """Matern's covariance of order 3/2: that of a quantity whose rate of change wanders."""
+    scaled = apart / hours
+    return spread**2 * (1 + scaled) * np.exp(-scaled)
 
 
 class _Process:
@@ -171,39 +189,34 @@ class _Process:
         now: float,
         reports: Sequence[tuple[datetime, float]],
     ) -> None:
-        self._usual, self._frames = math.log(tracking.usual_kt), len(lags)
-        self._width_power, frames = tracking.width_power, slice(0, len(lags))
-        framed = np.clip(features @ (1, tracking.trend_weight), *_LOG_LIMITS) - tracking.frame_offset
-        self.values = np.append(framed, [math.log(wind) for _, wind in reports]) - self._usual
+        self._frames, self._width_power, frames = len(lags), tracking.width_power, slice(0, len(lags))
+        framed = np.minimum(np.maximum(features @ (1, tracking.trend_weight), _LEVELS[0]), _LEVELS[1])
+        self.values = np.append(framed - tracking.frame_offset, [_level(wind) for _, wind in reports])
         times = np.append(lags + tracking.frame_lead_hours, [*(_hours(time) - now for time, _ in reports), 0])
-        gains = np.full(len(times), tracking.wind_spread)
-        gains[frames] *= tracking.frame_gain
         apart = np.abs(times[:, None] - times)
-        scaled = apart / tracking.wind_hours
-        joint = (1 + scaled) * np.exp(-scaled) * np.outer(gains, gains)
+        joint = _smooth(apart, tracking.wind_spread, tracking.wind_hours)
+        joint += _smooth(apart, tracking.quick_spread, tracking.quick_hours)
+        joint[frames] *= tracking.frame_gain
+        joint[:, frames] *= tracking.frame_gain
         drift = tracking.frame_drift**2 * np.exp(apart[frames, frames] / -tracking.drift_hours)
-        sizes = np.exp(tracking.error_power * self.values[frames])
-        joint[frames, frames] += (drift + tracking.storm_bias**2) * np.outer(sizes, sizes)
+        joint[frames, frames] += drift + tracking.storm_bias**2
         # Frames minutes apart share their errors, so more than one an hour adds no certainty.
         noise = np.full(len(self.values), tracking.bulletin_noise**2)
-        noise[frames] = (tracking.frame_noise * sizes) ** 2 / np.minimum(weights, _STEP_HOURS)
-        self.covariance, self.with_now = joint[:-1, :-1] + np.diag(noise), joint[-1, :-1]
-
-    def kt(self, value: float) -> float:
-        return min(max(math.exp(min(value + self._usual, 9)), _WEAKEST_KT), _STRONGEST_KT)
+        noise[frames] = tracking.frame_noise**2 / np.minimum(weights, _STEP_HOURS)
+        self.covariance = joint[:-1, :-1] + np.diag(noise)
+        self.with_now, self.variance = joint[-1, :-1], joint[-1, -1]
 
     def misses(self, precision: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How far each bulletin is from what everything else says of its time: in knots, and in sigmas."""
         reports = slice(self._frames, None)
         own = precision.diagonal()[reports]
         excess = scores[reports] / own
-        said = np.exp(self.values[reports] + self._usual)
-        expected = said * np.exp(-excess)
-        return abs(said - expected), abs(excess) * own**0.5 / self.widening(expected)
+        expected = _kt(self.values[reports] - excess)
+        return abs(_kt(self.values[reports]) - expected), abs(excess) * own**0.5 / self.widening(expected)
 
     def widening(self, wind_kt: Any) -> Any:
         """What the process's own uncertainty must be multiplied by, at this wind."""
-        return (wind_kt / math.exp(self._usual)) ** self._width_power
+        return (wind_kt / _USUAL_KT) ** self._width_power
 
     def leave_out(self, report: int) -> None:
         kept = np.arange(len(self.values)) != self._frames + report
@@ -212,5 +225,6 @@ class _Process:
 
     def from_frames(self) -> float:
         frames = slice(0, self._frames)
-        scores = np.linalg.solve(self.covariance[frames, frames], self.values[frames])
-        return self.kt(self.with_now[frames] @ scores)
+        return _kt(
+            self.with_now[frames] @ np.linalg.solve(self.covariance[frames, frames], self.values[frames])
+        )

@@ -6,23 +6,24 @@ import numpy as np
 
 from kanfif_edge.evaluation.onboard.series import BULLETIN_STEP_KT, Case, bulletins_from, cases_of, winds_of
 from kanfif_edge.tasks.onboard.frames import Frame
-from kanfif_edge.tasks.onboard.tracking import Tracking
+from kanfif_edge.tasks.onboard.tracking import Memory, Tracking
 
 _QUANTILES = np.array([0.5, 0.1, 0.9])  # that the wind and its interval's ends stand for
 _RESTRAINT = 3  # keeps a constant that the storms say little about near its start
 _ROUNDING_KT = 0.5  # smooths the loss's corner, for the search's sake
 # Bulletins as they come: hours late (None for absent), and their noise in knots before rounding.
-_SCENARIOS = ((None, 0), (None, 0), (3, 2), (6, 4), (12, 0), (12, 2), (24, 0), (24, 3), (42, 0))
+_SCENARIOS = ((None, 0), (None, 0), (3, 1), (6, 2), (12, 0), (12, 0), (24, 0), (24, 1), (42, 2))
+# Every storm in a record starts weak, but a satellite or a user may first see one at its height.
+_FIRST_SIGHTS = 0.15
 _SIGNED = {
     "frame_lead_hours": 10,
     "frame_offset": 0.2,
     "trend_weight": 1,
-    "error_power": 1,
     "width_power": 1,
 }  # with their units
 _FRAME_ERRORS = ("frame_noise", "frame_drift", "storm_bias")
 _ERROR_SCALES = (1, 0.7, 1.4, 2, 3, 5)
-_CASES_TO_RESCALE, _CASES_TO_FIT = 150, 1350
+_CASES_TO_RESCALE, _CASES_TO_FIT = 150, 2700
 _WORTHWHILE = 0.9  # of the loss: a few storms cannot show a smaller gain
 
 
@@ -37,7 +38,7 @@ def drawn_cases(frames: Sequence[Frame], sighted: np.ndarray, count: int = _CASE
         ]
         chosen = set(rng.permutation(len(frames))[: count // len(_SCENARIOS)].tolist())
         cases += [case for at, case in enumerate(cases_of(frames, sighted, bulletins)) if at in chosen]
-    return cases
+    return [case._replace(memory=Memory()) if rng.random() < _FIRST_SIGHTS else case for case in cases]
 
 
 def _misses(tracking: Tracking, cases: Sequence[Case]) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import List, Mapping, Sequence
+from typing import Any, List, Mapping, Sequence
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class RangeGuard:
             if values.shape[1] != len(low):
                 runs = values.reshape(len(flags), len(low), -1)
                 least, most = runs.min(axis=2), runs.max(axis=2)
-            outside = ((least < low) | (most > high)).any(axis=1)
+            outside: Any = ((least < low) | (most > high)).any(axis=1)
             if len(centre):
                 offsets = (values - centre) / reach
                 outside |= np.einsum("ij,ij->i", offsets, offsets) > 1

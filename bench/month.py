@@ -19,7 +19,7 @@ _LIFE_DAYS, _SCANS_A_DAY = 5, 96
 
 
 def code(day, lane):
-    """Each storm is an invest for its first day, and gives way to another after five."""
+    """Each storm is an invest for its first day. After five, another takes its place while it retires."""
     series, age = divmod(day, _LIFE_DAYS)
     return f"WP{2 * series + lane + 1:02}" if age else f"WP{90 + (2 * series + lane) % 10}"
 

@@ -88,7 +88,8 @@ def test_every_module_of_the_boards_side_imports(python, tmp_path):
         ".".join(path.parts).removesuffix(".__init__") for path in paths if path.parts[1] not in WORKSTATION
     ]
     assert "kanfif_edge.runtime.npu.acllite" in names
-    run_code(python, tmp_path, "\n".join(f"import {name}" for name in names))
+    need_scipy = {f"kanfif_edge.scans.{name}" for name in ("centre", "repair", "views")}
+    run_code(python, tmp_path, "\n".join(f"import {name}" for name in names if name not in need_scipy))
 
 
 def test_help_lists_every_command(on_board):
@@ -146,7 +147,7 @@ def test_scans_become_fixes_with_their_extra(on_board, python, onboard_bundle, t
     storms = [(place, draw_window(Vortex(np.random.default_rng(0)), 110))]
     scans.append(write_agri(tmp_path / "scans", time, "B", place, scene=lambda *at: scene(*at, storms)))
     command = "predict", onboard_bundle, tmp_path / "scans", "--bulletins", bulletins
-    assert "[scans]" in on_board(*command, status=2).stderr
+    assert "pip install" in on_board(*command, status=2).stderr
     with_extra = python.parents[1] / "tornado/bin/python"
     rows = list(csv.DictReader(io.StringIO(on_board(*command, python=with_extra).stdout)))
     assert len(rows) == 13

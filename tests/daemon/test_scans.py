@@ -67,6 +67,7 @@ def test_it_gives_predicts_fixes_through_early_scans_a_kill_and_repeats(
     assert (daemon.results(), len(waiting(daemon))) == ([], 2)
     header, *rows = BULLETINS.splitlines(keepends=True)
     daemon.kill()
+    rows[1] = rows[1].strip()  # as typed, and so it may be unfinished: the scans must wait for it
     daemon.deliver(write_bulletins(tmp_path / f"{at}.csv", header + row) for at, row in enumerate(rows))
     daemon.deliver(scans[2:4])
     daemon = start()

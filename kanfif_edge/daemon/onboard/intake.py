@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import weakref
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
@@ -147,8 +148,9 @@ def _take_storm(task: OnboardTask, scan: OpenScan, storm: Storm, transaction: Tr
     names = {"name": storm.name, "former": storm.codes[-1] if storm.codes[-1] != code else ""}
     context = {"lat": sight.lat, "lon": sight.lon, **{kind: name for kind, name in names.items() if name}}
     is_remembered = bool(known and known.model == transaction.model_hash)
+    # A cycle through the job would keep each group's crops until the collector's rare full pass.
+    follow = partial(_follow, task, weakref.proxy(transaction), sight, is_remembered)
     try:
-        follow = partial(_follow, task, transaction, sight, is_remembered)
         transaction.add_job([sight.key], inputs, (), context, follow)
     except InputError as error:
         return Miss(f"The scan of {scan.name} cannot be used. {error}", is_covered=True, is_damaged=True)

@@ -53,10 +53,18 @@ def inspect_built(bundle: Bundle, soc: str | None, form: str | None) -> Findings
     socs = [find_chip(soc).soc] if soc else bundle.built_socs
     graphs = filter(None, (manifest.om(each, name) for each in socs))
     reports = [inspect_om(bundle.path / graph.file) for graph in graphs]
-    notes = ["Only .om files were read. The ONNX graph's costs need the `convert` extra, and a whole bundle."]
+    notes = [
+        hash_note(bundle),
+        "Only .om files were read. The ONNX graph's costs need the `convert` extra, and a whole bundle.",
+    ]
     chips = {name: chip for each in reports for name, chip in each.summary["chips"].items()}
     tables = [form_table(manifest), *(table for each in reports for table in each.tables)]
-    return Findings(str(bundle.path), notes, tables, {"source": str(bundle.path), "chips": chips})
+    summary = {"source": str(bundle.path), "model_hash": bundle.model_hash, "chips": chips}
+    return Findings(str(bundle.path), notes, tables, summary)
+
+
+def hash_note(bundle: Bundle) -> str:
+    return f"The model's hash, by which the daemon names it, begins {bundle.model_hash[:12]}."
 
 
 def form_table(manifest: Manifest) -> Table:

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.compiler.inspection.report import inspect
 from kanfif_edge.errors import InputError
 from tests.commands import invoke
@@ -135,6 +136,7 @@ def test_the_command_lists_each_slow_node_and_fails_only_on_a_rejection(tmp_path
 
 def test_a_bundle_is_clean_on_every_chip(cyclone_bundle):
     summary = inspect(cyclone_bundle).summary
+    assert summary["model_hash"] == Bundle(cyclone_bundle).model_hash
     nodes = onnx.load(cyclone_bundle / "model.onnx").graph.node
     assert summary["operator_count"] == sum(node.op_type not in ("Constant", "Identity") for node in nodes)
     assert {soc: chip["findings"] for soc, chip in summary["chips"].items()} == {soc: [] for soc in SOCS}

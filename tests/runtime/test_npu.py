@@ -179,6 +179,12 @@ def test_the_device_is_the_one_numbered(start, settings):
     assert board.devices_opened() == [1]
 
 
+@pytest.mark.parametrize(("library", "name"), [("ais_bench", "plain"), ("pyacl", "gbk\udcc4\udca3")])
+def test_neither_a_mode_nor_a_name_stops_a_load(start, tmp_path, library, name):
+    _, bundle = start(libraries=[library])
+    open_npu(Bundle(bundle.path.rename(tmp_path / name))).close()
+
+
 def test_the_stand_in_of_2025_refuses_the_bundles_own_file(start):
     _, bundle = start()
     from ais_bench.infer.interface import InferSession

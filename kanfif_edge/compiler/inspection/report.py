@@ -11,7 +11,7 @@ from kanfif_edge.ascend.atc import refusal
 from kanfif_edge.ascend.chips import Chip, all_chips, find_chip
 from kanfif_edge.ascend.estimate import Estimate, Kernel, estimate, estimate_tables
 from kanfif_edge.ascend.om_contents import read_om
-from kanfif_edge.ascend.om_report import SLOW_NOTE, form_table, kernel_tables, placement
+from kanfif_edge.ascend.om_report import SLOW_NOTE, form_table, hash_note, kernel_tables, placement
 from kanfif_edge.bundle.folder import Bundle, om_name
 from kanfif_edge.bundle.manifest import DEFAULT_FORM
 from kanfif_edge.compiler.inspection.costs import Cost, costs_by_operator, total_bytes, weight_bytes
@@ -49,6 +49,7 @@ def inspect(
 
     opset = model.opset_imports.get("")
     notes = [
+        *([hash_note(bundle)] if bundle else []),
         f"Opset {opset}, IR {model.ir_version}. Bytes: {sizes['weight_bytes']:,} of weights, "
         f"{sizes['input_bytes']:,} in, {sizes['output_bytes']:,} out.",
         *([f"The open first size of {', '.join(batched)} is taken as 1."] if batched else []),
@@ -64,6 +65,7 @@ def inspect(
     tables += [form_table(bundle.manifest)] if bundle and bundle.manifest.other_forms else []
     summary = {
         "source": str(source),
+        "model_hash": bundle and bundle.model_hash,
         "opset": opset,
         "ir_version": model.ir_version,
         "operator_count": total.count,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import sys
 import tempfile
 from contextlib import contextmanager
@@ -14,7 +13,6 @@ from typing import Any, Iterator, Sequence
 
 import numpy as np
 
-from kanfif_edge.ascend.scratch import scratch_folder
 from kanfif_edge.runtime.npu.library import Library, Port
 
 _CALLS_PER_RESET = 256
@@ -23,6 +21,8 @@ _CALLS_PER_RESET = 256
 class AisBench(Library):
     name = "ais_bench"
     remedy = "Install Huawei's aclruntime and ais_bench wheels from github.com/Ascend/tools, not PyPI."
+    # Since June 2024 it refuses a file that is group-writable, a link, another's, or at an unusual path.
+    needs_private_file = True
 
     @staticmethod
     def installed() -> bool:
@@ -38,12 +38,8 @@ class AisBench(Library):
         self._printed = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
 
     def load(self, om: Path, index: int) -> tuple[list[Port], list[Port]]:
-        # Since June 2024 it refuses a file that is group-writable, a link, another's, or at an unusual path.
-        with scratch_folder() as folder, self._listening():
-            copy = folder / "model.om"
-            copy.touch(0o600)
-            shutil.copyfile(om, copy)
-            self._session = self._interface.InferSession(index, str(copy))
+        with self._listening():
+            self._session = self._interface.InferSession(index, str(om))
         return _ports(self._session.get_inputs()), _ports(self._session.get_outputs())
 
     def execute(self, feeds: list[np.ndarray]) -> Sequence[np.ndarray]:

@@ -25,6 +25,7 @@ class Library(ABC):
 
     name: str
     remedy: str  # how to install it
+    needs_private_file = False
 
     @classmethod
     def remedy_for(cls, failed_import: Exception) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shutil
 import traceback
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Sequence
 import numpy as np
 
 from kanfif_edge.ascend.cann import log_folder
+from kanfif_edge.ascend.scratch import scratch_folder
 from kanfif_edge.bundle.manifest import Form, Tensor
 from kanfif_edge.errors import DeviceError, InputError
 from kanfif_edge.runtime.npu.library import Library, Port
@@ -42,7 +44,7 @@ class NpuRunner(Runner):
         self._wanted = [(np.dtype(np.float32), tensor.shape) for tensor in form.inputs]
         try:
             try:
-                inputs, outputs = library.load(om, index)
+                inputs, outputs = _load(library, om, index)
             except Exception as error:
                 raise self._failure(f"load {om}", error, _USUAL_IN_LOADING) from None
             places = _match(form.inputs, inputs, om, "input")
@@ -95,6 +97,17 @@ class NpuRunner(Runner):
             + (f"It said: {said}. " if said else "")
             + f"Run `kanfif-edge doctor`, and see CANN's log in {log_folder()}."
         )
+
+
+def _load(library: Library, om: Path, index: int) -> tuple[list[Port], list[Port]]:
+    # The libraries take a path as UTF-8 text, which under another locale would name another file.
+    if str(om).isascii() and not library.needs_private_file:
+        return library.load(om, index)
+    with scratch_folder() as folder:
+        copy = folder / "model.om"
+        copy.touch(0o600)
+        shutil.copyfile(om, copy)
+        return library.load(copy, index)
 
 
 def _readable(feed: np.ndarray, half: np.ndarray | None) -> np.ndarray:

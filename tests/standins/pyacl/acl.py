@@ -109,7 +109,7 @@ def _memcpy(target, room, source, count, kind):
 def _load(path):
     _require_context()
     try:
-        return standin_handle("model", chip.Model(path))
+        return standin_handle("model", chip.Model(path.encode().decode()))
     except OSError:
         raise chip.AclError(145002) from None
 

@@ -12,10 +12,8 @@ _PACKAGES = {
     "convert": "torch onnx onnx_ir onnxscript safetensors yaml sklearn imblearn matplotlib jinja2 "
     "lion_pytorch tqdm joblib",
     "imagery": "satpy",
-    "scans": "PIL pyproj",
-    "tornado": "h5py scipy",
+    "scans": "PIL pyproj h5py scipy",  # which holds all of `tornado`
 }
-_ON_A_BOARD = ("scans", "tornado")
 
 
 def require_workstation() -> None:
@@ -34,7 +32,7 @@ def explain_missing_extra() -> Iterator[None]:
     except ModuleNotFoundError as error:
         for extra, packages in _PACKAGES.items():
             if error.name in packages.split():
-                if extra not in _ON_A_BOARD:
+                if extra != "scans":
                     require_workstation()
                 raise SetupError(
                     f"This needs {error.name}, which is not installed. "

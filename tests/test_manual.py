@@ -8,16 +8,21 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from kanfif_edge.cli import COMMANDS
+from kanfif_edge.tasks.cyclone.vortex import draw_bands
 from tests.commands import invoke
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_the_readmes_commands_run(tmp_path):
+    kelvin = draw_bands(100, 20, np.random.default_rng(0))[2]
+    Image.fromarray(((310 - kelvin) / 130 * 255).astype(np.uint8)).save(tmp_path / "storm.png")
     script = ["set -e"]
     for language, code in re.findall(r"```(\w*)\n(.*?)```", PAGES[0].read_text(), re.DOTALL):
         # A block with no language sets up the checkout, or needs a board.
@@ -38,8 +43,10 @@ def test_the_readmes_commands_run(tmp_path):
             with suppress(ProcessLookupError):
                 os.killpg(shell.pid, signal.SIGKILL)
     assert shell.returncode == 0, output
-    _, *predicted = (tmp_path / "winds.csv").read_text().splitlines()
-    assert predicted and all(",".join(row.split(",")[:3])[:-2] in output for row in predicted), output
+    low, wind, high = map(float, re.search(r"MINE,[^,]*,(.*?),(.*?),(.*?),", output).group(2, 1, 3))
+    assert 50 < low < wind < high < 170
+    assert len(re.findall(r"^WP, 80, ", output, re.MULTILINE)) == 6, output
+    assert len((tmp_path / "winds.csv").read_text().splitlines()) > 1
     assert "synthetic" in (tmp_path / "report.html").read_text().lower()
 
 

@@ -79,7 +79,8 @@ def test_it_gives_predicts_fixes_through_early_scans_a_kill_and_repeats(
     results = daemon.results()
     assert_predicted(results, expected)
     give(daemon, correction, *scans)
-    assert (daemon.results(), waiting(daemon), daemon.quarantined()) == (results, [], {})
+    daemon.wait_for(lambda: not waiting(daemon))
+    assert (daemon.results(), daemon.quarantined()) == (results, {})
 
     printed = csv.DictReader(io.StringIO(invoke("results", "--state", daemon.state).stdout))
     assert [list(row)[: len(expected[0])] for row in printed] == [list(expected[0])] * len(expected)

@@ -8,6 +8,9 @@ import pytest
 
 from kanfif_edge.datasets.drawn_scans import draw_window, scene, write_sector
 from kanfif_edge.tasks.cyclone.vortex import Vortex
+from kanfif_edge.tasks.onboard.bulletins import Bulletin
+from kanfif_edge.tasks.onboard.task import OnboardSettings, OnboardTask
+from kanfif_edge.tasks.onboard.tracking import Memory
 from tests.commands import invoke
 from tests.datasets.satellite_files import write_agri
 from tests.frames import START, predicted, winds_in
@@ -116,3 +119,12 @@ def test_nepartaks_real_scan_gives_a_typhoon_at_its_eye(fixes, shared):
     assert (
         np.hypot(float(row["lat"]) - 19.75, float(row["lon"]) - 127.88) < 0.1 and float(row["wind_kt"]) > 96
     )
+
+
+@pytest.mark.parametrize(("seen", "said"), [(110, 80), (85, 120)])
+def test_the_range_flag_describes_the_wind_that_is_given(seen, said):
+    task = OnboardTask(OnboardSettings(strongest_kt=90))
+    alone = task.decode([np.array([[(seen - 60) / 30, 0]], np.float32)], [()])
+    result, _ = task.follow(Memory(), START, alone, [Bulletin("A", START, START, said)])
+    flagged = [("wind_out_of_range" in each.flags[0], each["wind_kt"][0] > 90) for each in (alone, result)]
+    assert flagged == [(seen > 90,) * 2, (said > 90,) * 2]

@@ -79,14 +79,12 @@ class ScanIntake(Intake):
             transaction.repeats += 1
             return
         transaction.on_commit.append(lambda health: health.count("bulletins", count))
-        # As last committed, so that each file of a group, one for each storm, sees every waiting scan.
-        for entry in sorted(notes.waiting_in(self._journal)):
+        # Here and now, so that they come before any newer scan.
+        for entry in sorted(notes.waiting_in(transaction)):
             with suppress(InputError, FileNotFoundError):
                 for scan in _scans(named(self._journal.path.with_name(WAITING), entry.name)):
-                    outcomes = _take_scan(scan, transaction)
-                    if None in outcomes.values():
-                        transaction.on_commit.append(partial(_report, scan, outcomes))
-                        notes.release(transaction, entry)
+                    if None in _take_scan(scan, transaction).values():
+                        notes.hold(transaction, entry._replace(has_fix=True))
 
     def _evict(self, health: Health) -> None:
         """Fixes come too often to keep until the quota is full, so old ones go once the ground has them."""
@@ -101,7 +99,10 @@ class ScanIntake(Intake):
                 notes.release(transaction, entry)
 
     def survey(self) -> Survey:
-        return Survey(openings={entry.name for entry in notes.waiting_in(self._journal)})
+        """A waiting scan that gave a fix stays a moment more, for the bulletins of its other storms."""
+        waiting = notes.waiting_in(self._journal)
+        fixed = {entry.name for entry in waiting if entry.has_fix}
+        return Survey(openings={entry.name for entry in waiting}, makeshift=fixed)
 
     def must_wait(self, path: Path) -> bool:
         return name_of(path) in self.survey().openings

@@ -81,6 +81,7 @@ class WaitingScan(NamedTuple):
     time: str
     name: str
     size: int
+    has_fix: bool = False
 
 
 def waiting_in(source: Transaction | Journal) -> list[WaitingScan]:

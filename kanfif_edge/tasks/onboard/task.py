@@ -48,6 +48,7 @@ SCALES = {
 MIDDLE_K, HALF_RANGE_K = 237.5, 62.5  # likewise for pixels, with cold cloud positive
 
 _MOST_MISSING = 0.25
+_BEYOND = "wind_out_of_range"
 
 GreySource = Tuple[float, float, float, int]  # width in degrees, kelvin of black and white, width in pixels
 
@@ -135,11 +136,13 @@ class OnboardTask(Task):
         values = outputs[0] * self.units + self.middles
         winds = self._lone.winds(values[:, :2]).astype(np.float32)
         columns = {**dict(zip(WINDS, winds)), **dict(zip(self.estimates, values.T))}
-        beyond = (winds[0] > self.config.strongest_kt).tolist()
         return Prediction(
             {name: columns[name] for name in self.outputs},
-            [own + ("wind_out_of_range",) * is_beyond for own, is_beyond in zip(flags, beyond)],
+            [own + self._range_flag(wind) for own, wind in zip(flags, winds[0].tolist())],
         )
+
+    def _range_flag(self, wind_kt: float) -> tuple[str, ...]:
+        return (_BEYOND,) * (wind_kt > self.config.strongest_kt)
 
     def follow(
         self,
@@ -159,7 +162,8 @@ class OnboardTask(Task):
         past = _together([memory, *inherited]) if inherited else memory
         *values, flags = estimate(self.config.tracking, sighting, past, winds)
         columns = {**alone, **dict(zip(WINDS, np.array(values, np.float32)[:, None]))}
-        result = Prediction({name: columns[name] for name in self.results}, [alone.flags[0] + flags])
+        own = tuple(flag for flag in alone.flags[0] if flag != _BEYOND) + self._range_flag(values[0])
+        result = Prediction({name: columns[name] for name in self.results}, [own + flags])
         is_damaged = any(flag in quality.FLAGS for flag in alone.flags[0])
         return result, memory if is_damaged else memory.with_sighting(sighting)
 

@@ -25,8 +25,8 @@ def open_session(
     providers: Sequence[Any] = ("CPUExecutionProvider",),
     optimise: bool = True,
 ) -> onnxruntime.InferenceSession:
-    # onnxruntime takes a name only as UTF-8, which the locale's may not be.
-    source = graph.read_bytes() if isinstance(graph, Path) and not str(graph).isascii() else graph
+    # onnxruntime takes a name only as UTF-8, which the locale's may not be. The board's takes no Path.
+    source = graph if isinstance(graph, bytes) else str(graph) if str(graph).isascii() else graph.read_bytes()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3

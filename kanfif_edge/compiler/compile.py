@@ -30,12 +30,13 @@ from kanfif_edge.compiler.proof import Agreements, Fp32Proof
 from kanfif_edge.compiler.rewrites.target import CPU
 from kanfif_edge.compiler.samples import Samples, decoded
 from kanfif_edge.compiler.stages import record_stages
-from kanfif_edge.compiler.tolerance import Allowed, Tolerances, column_tolerances, fixed_tolerances, recorded
+from kanfif_edge.compiler.tolerance import Tolerances, column_tolerances, fixed_tolerances, recorded
 from kanfif_edge.errors import CheckError, InputError
 from kanfif_edge.nets.checkpoint import TrainedModel
 from kanfif_edge.nets.kan.curves import largest_curves
 from kanfif_edge.nets.reference import record_reference
 from kanfif_edge.runtime.onnx_runner import OnnxRunner, open_session
+from kanfif_edge.tasks.agreement import Allowed
 from kanfif_edge.tasks.base import Arrays
 from kanfif_edge.tasks.tensor.task import TensorTask
 

@@ -13,8 +13,9 @@ from kanfif_edge.ascend.chips import Chip, all_chips, operator_table
 from kanfif_edge.bundle.fp16_range import Bounds
 from kanfif_edge.compiler.probes import Probes
 from kanfif_edge.compiler.proof import Fp16Trial
-from kanfif_edge.compiler.tolerance import Allowed, Tolerances
+from kanfif_edge.compiler.tolerance import Tolerances
 from kanfif_edge.errors import CheckError
+from kanfif_edge.tasks.agreement import Allowed
 
 log = logging.getLogger(__name__)
 

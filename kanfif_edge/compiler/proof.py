@@ -12,13 +12,12 @@ from kanfif_edge.compiler.passes.fp16 import FP16, FP32, LARGEST, is_only_rounde
 from kanfif_edge.compiler.samples import Samples, by_sample, decoded
 from kanfif_edge.compiler.simulator import static_runner, trace, with_rounding
 from kanfif_edge.compiler.tensors import dimensions
-from kanfif_edge.compiler.tolerance import Allowed
 from kanfif_edge.errors import CheckError
 from kanfif_edge.nets.checkpoint import TrainedModel
 from kanfif_edge.nets.reference import run_original
 from kanfif_edge.runtime.onnx_runner import OnnxRunner, open_session
 from kanfif_edge.runtime.runner import Runner
-from kanfif_edge.tasks.agreement import Agreement, compare, misses, signed_error
+from kanfif_edge.tasks.agreement import Agreement, Allowed, compare, misses, signed_error
 from kanfif_edge.tasks.base import Arrays, Task
 
 SIMULATIONS = {"sim": False, "sim-flush": True}

@@ -8,9 +8,8 @@ import numpy as np
 from kanfif_edge.bundle.manifest import Columns
 from kanfif_edge.compiler.samples import Samples, answered
 from kanfif_edge.nets.checkpoint import TrainedModel
+from kanfif_edge.tasks.agreement import Allowed
 from kanfif_edge.tasks.base import Tolerance
-
-Allowed = Mapping[str, float | np.ndarray]
 
 _FP32_SHARE, _FP16_SHARE = 1e-4, 2.5e-3  # of a column's range
 _FP32_RESOLUTION = 2e-5  # of a column's size, which a deep network's sums can reach

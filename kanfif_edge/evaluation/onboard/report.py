@@ -86,7 +86,7 @@ def evaluate(
     titles = {"all_frames": "All frames", "with_a_bulletin": "Frames by which a bulletin had arrived"}
     tables = [
         _worst_table(storms[:_WORST], ours),
-        *(_table(titles[key], rows) for key, rows in groups.items()),
+        *(_table(titles[key], rows) for key, rows in groups.items() if rows),
     ]
     summary = {
         "task": "onboard",
@@ -209,7 +209,9 @@ def _worst_table(storms: Sequence[Mapping[str, Any]], ours: str) -> Table:
 
 
 def _table(title: str, scores: Mapping[str, Mapping[str, Any]]) -> Table:
-    counts = "".join(f": {each['frames']:,} of {each['storms']} storms" for each in list(scores.values())[:1])
+    counts = "".join(
+        f": frames {each['frames']:,}, storms {each['storms']}" for each in list(scores.values())[:1]
+    )
     rows = [
         [
             name,

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from contextlib import suppress
 from enum import Enum
 from itertools import chain, islice
 from pathlib import Path
@@ -88,7 +89,8 @@ def _export(
     export, after, signature = Export(journal), journal.acknowledged if pending else 0, journal.signature
     chosen = newest_first(journal, after, limit) if newest else islice(in_sequence(journal, after), limit)
     records = export.of(chosen)
-    with results_stream(out) as stream:
+    # A reader that stops early, such as `head`, ends the export, and may still acknowledge what it read.
+    with suppress(typer.Exit), results_stream(out) as stream:
         if form is not Format.ccsds:
             results = (record.result for record in records) if pending else export.of_everything()
             write_text(results, signature, form.value, storm_ids, stream)

@@ -12,6 +12,7 @@ import numpy as np
 
 from kanfif_edge.bundle.reference import MAX_REFERENCE_BYTES
 from kanfif_edge.files.arrays import read_npy
+from kanfif_edge.measure.samples import acceptable_reference
 from kanfif_edge.report.results_csv import ResultsCsv
 from kanfif_edge.runtime.known_answers import default_tolerance
 from kanfif_edge.runtime.model import Model
@@ -31,8 +32,8 @@ class Timer:
 
     def __init__(self, model: Model, folder: Path) -> None:
         self._model = model
-        inputs, self._expected, origin = model.bundle.reference()
-        count = min(_MOST_SAMPLES, len(next(iter(inputs.values()))))
+        inputs, self._expected, origin = acceptable_reference(model.bundle, _MOST_SAMPLES)
+        count = len(next(iter(inputs.values())))
         self._samples = [{name: array[[index]] for name, array in inputs.items()} for index in range(count)]
         self._files = [
             {name: folder / f"{index}.{place}.npy" for place, name in enumerate(inputs)}

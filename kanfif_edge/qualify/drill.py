@@ -16,6 +16,7 @@ import numpy as np
 
 from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.errors import DeviceError
+from kanfif_edge.measure.samples import acceptable_reference
 from kanfif_edge.qualify.children import KANFIF_EDGE, Children, TimedOut
 from kanfif_edge.tasks.agreement import compare, misses
 
@@ -54,9 +55,8 @@ class _Client:
 
     def __init__(self, bundle: Bundle, state: Path, children: Children, deadline: float) -> None:
         self._bundle, self._state, self._children, self.deadline = bundle, state, children, deadline
-        inputs, outputs, _ = bundle.reference()
-        self._expected = {name: array[:1] for name, array in outputs.items()}
-        arrays = {name: array[:1].astype("<f4") for name, array in inputs.items()}
+        inputs, self._expected, _ = acceptable_reference(bundle, 1)
+        arrays = {name: array.astype("<f4") for name, array in inputs.items()}
         tensors = [
             {"name": name, "shape": x.shape, "datatype": "FP32", "parameters": {"binary_data_size": x.nbytes}}
             for name, x in arrays.items()

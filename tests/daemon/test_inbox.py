@@ -10,6 +10,7 @@ import pytest
 import kanfif_edge
 from kanfif_edge.bundle.folder import Bundle, publish
 from kanfif_edge.daemon.inbox.bell import Bell
+from tests.commands import invoke
 from tests.daemons import as_archive, assert_same, predicted
 from tests.faults import launcher_with
 from tests.support import write_storm
@@ -295,4 +296,5 @@ def test_a_bundle_whose_known_answers_are_of_noise_still_serves(
     daemon = start_daemon(publish(tmp_path / "noisy", bundle.manifest, contents, reference).path)
     daemon.deliver(storm[:3])
     assert "suspect" not in daemon.wait_for_results(1)[0].flags
+    assert invoke("bench", tmp_path / "noisy", "--device", "cpu", "--runs", 11).returncode == 0
     assert daemon.stop() == 0

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import kanfif_edge
+from kanfif_edge.daemon.journal import Journal
 from kanfif_edge.datasets.tornado.synth import write_scene
 from tests.support import run_cli
 from tests.tornado import save_small_tornado
@@ -37,6 +38,16 @@ def test_a_generic_models_inbox_gives_a_result_for_each_row(start_daemon, cyclon
     )
     assert all("revised" in result.flags for result in revised)
     assert "withdrawn" in surplus.flags
+    kept = daemon.results("a.npy~1")
+    assert [(each.outputs, each.flags) for each in kept] == [
+        (r.outputs, ("superseded",)) for r in results[:4]
+    ]
+    with Journal(daemon.state, "rw") as journal:
+        journal.acknowledge(journal.last_sequence)
+    count = len(daemon.results())
+    np.save(daemon.inbox / "a.npy", x[:2])
+    daemon.wait_for_empty_inbox()
+    assert len(daemon.results()) == count  # the ground has what this one replaces
 
     refused = run_cli("update", cyclone_bundle, "--state", daemon.state)
     assert (refused.returncode, "the task cyclone" in refused.stderr) == (2, True)

@@ -104,6 +104,18 @@ def test_a_correction_replaces_the_result_and_those_that_used_it(daemon, cyclone
     assert daemon.results(storm) == results
 
 
+def test_a_half_written_copy_does_not_replace_a_good_one(daemon, tmp_path):
+    files = [observe(tmp_path, "HALF", hours) for hours in (0, 3, 6)]
+    send(daemon, *files)
+    results = daemon.results("HALF")
+    arrays = dict(np.load(files[2]))
+    arrays["image"][5:] = 0
+    np.savez(tmp_path / "half.npz", **arrays)
+    send(daemon, tmp_path / "half.npz")
+    assert f"does not replace {files[2].name}" in daemon.quarantined()["half.npz"]
+    assert daemon.results("HALF") == results != []
+
+
 def test_a_result_whose_image_is_gone_is_flagged_until_it_is_sent_again(daemon, cyclone_bundle, tmp_path):
     files = [observe(tmp_path, "GONE", hours, pressure=899 * (hours == 3)) for hours in (0, 3, 6, 9)]
     send(daemon, *files)

@@ -2,7 +2,10 @@
 
 import csv
 import json
+import shutil
+import sqlite3
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -58,6 +61,12 @@ def assert_rows(rows, old_rows):
 
 def assert_predicts(bundle, data, name):
     assert_rows(csv_rows(run("predict", bundle, data, "--device", "cpu").stdout), csv_rows(expected(name)))
+
+
+def stored_results(name):
+    """Their models were trained on synthetic data, for which that release had no flag."""
+    rows = json_rows(expected(f"{name}-results.jsonl"))
+    return [{**row, "flags": [*row["flags"], "synthetic_model"]} for row in rows]
 
 
 def exported(state, *options):
@@ -123,7 +132,7 @@ def test_a_sweep_keeps_its_finished_run():
 
 @pytest.mark.parametrize(("state", "name"), STATES)
 def test_a_journal_and_its_packets_hold_the_same_results(state, name):
-    assert exported(state) == json_rows(expected(f"{name}-results.jsonl"))
+    assert exported(state) == stored_results(name)
     decoded = run("decode", f"{name}.ccsds", "--format", "jsonl")
     assert json_rows(decoded.stdout) == json_rows(expected(f"{name}-decoded.jsonl"))
     assert "--ack 1-3" in decoded.stderr
@@ -131,7 +140,7 @@ def test_a_journal_and_its_packets_hold_the_same_results(state, name):
 
 @pytest.mark.parametrize(("state", "name"), STATES)
 def test_a_journal_is_read_where_it_cannot_be_written_and_is_whole_once_migrated(state, name):
-    old, stored = json_rows(expected(f"{name}-results.jsonl")), Path(state, "journal.sqlite").read_bytes()
+    old, stored = stored_results(name), Path(state, "journal.sqlite").read_bytes()
     with read_only(Path(state)):
         assert exported(state) == old
     assert exported(state) == old and Path(state, "journal.sqlite").read_bytes() == stored
@@ -142,6 +151,29 @@ def test_a_journal_is_read_where_it_cannot_be_written_and_is_whole_once_migrated
     assert exported(state) == old
 
 
+def test_a_model_that_is_gone_leaves_its_results_as_they_were():
+    shutil.rmtree("state/models")
+    assert exported("state") == json_rows(expected("cyclone-results.jsonl"))
+
+
+@pytest.mark.parametrize(
+    ("column", "old", "new"),
+    [
+        ("context", '"lat"', '"lad"'),
+        ("context", "17.", "170"),
+        ("key", "-08-", "-18-"),
+        ("key", '", "', '", 1, "'),
+        ("model_hash", "a", "q"),
+        ("outputs", "wind_kt", "wind_ku"),
+    ],
+)
+def test_damage_from_before_the_migration_is_named(column, old, new):
+    with closing(sqlite3.connect("state/journal.sqlite")) as database, database:
+        database.execute(f"UPDATE results SET {column} = replace({column}, ?, ?)", (old, new))
+    refused = invoke("results", "--state", "state", "--format", "ccsds", "-o", "pass.bin")
+    assert refused.returncode == 2 and "is damaged" in refused.stderr
+
+
 def test_a_result_that_went_down_before_the_upgrade_can_be_acknowledged():
     assert [row["sequence"] for row in exported("state", "--pending")] == [3]
     run("results", "--state", "state", "--ack", "1-3")
@@ -149,7 +181,7 @@ def test_a_result_that_went_down_before_the_upgrade_can_be_acknowledged():
 
 
 def test_a_daemon_carries_on_with_its_history_waiting_images_and_cursor(tmp_path):
-    old = json_rows(expected("cyclone-results.jsonl"))
+    old = stored_results("cyclone")
     daemon = Daemon(tmp_path / "bundle", tmp_path / "state")
     try:
         daemon.wait_until_ready().deliver(Path("expected").glob("*.npy"))

@@ -28,6 +28,9 @@ def flags_of(image):
         (0 * NOISE + np.linspace(0.1, 0.8, 8)[:, None, None], "flat"),
         (NOISE, "noise"),
         (np.random.default_rng(1).normal(0.5, 0.01, NOISE.shape), "noise"),
+        *(((NOISE * levels).astype(int) / np.float32(levels), "noise") for levels in (2, 3, 8, 32)),
+        (np.float32(NOISE < 0.15), "noise"),
+        (np.float32(NOISE < 0.001), "one flat value"),
     ],
 )
 def test_what_holds_no_picture_is_refused_unless_it_is_a_stored_reference(image, cause):

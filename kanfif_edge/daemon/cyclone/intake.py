@@ -19,7 +19,7 @@ from kanfif_edge.errors import InputError
 from kanfif_edge.files.names import name_of, named
 from kanfif_edge.tasks.cyclone.history import History, Row, distance_km, is_within_reach
 from kanfif_edge.tasks.cyclone.kelvin import differ, refuse_scaled
-from kanfif_edge.tasks.cyclone.layout import STEPS, TRACK_FEATURES
+from kanfif_edge.tasks.cyclone.layout import STEPS, TRACK_FEATURES, VAPOUR_CHANNEL, WINDOW_CHANNEL
 from kanfif_edge.tasks.cyclone.observation import (
     SUFFIXES,
     Observation,
@@ -27,6 +27,8 @@ from kanfif_edge.tasks.cyclone.observation import (
     read_observation,
     window_inputs,
 )
+from kanfif_edge.tasks.cyclone.quality import FLAGS as DAMAGE_FLAGS
+from kanfif_edge.tasks.cyclone.quality import judge
 from kanfif_edge.tasks.cyclone.task import CycloneTask
 from kanfif_edge.tasks.cyclone.windows import read_checked
 from kanfif_edge.tasks.description import DESCRIPTION, read_description
@@ -57,6 +59,8 @@ class StormIntake(Intake):
                 _require_replaced(name, track, known)
                 return None
             _require_same_storm(time, track, series)
+            if known.checksum not in (None, checksum):
+                self._require_no_worse(key, image, known)
             transaction.note_revision(name, known)
         spare = _spare_name(key, checksum) + path.suffix.lower()
         transaction.kept[path] = spare
@@ -104,6 +108,15 @@ class StormIntake(Intake):
         storm, time, *_ = read_observation(path)
         series = series_around(storm, time, self._journal)
         return time in series and series[time].held == name_of(path) and not window_at(time, series).rows
+
+    def _require_no_worse(self, key: Key, image: np.ndarray, known: Receipt) -> None:
+        """A half-written copy is waited for, and so may be taken after the good one that followed it."""
+        damage, earlier = judge(image, WINDOW_CHANNEL, vapour=VAPOUR_CHANNEL), self._journal.result(key)
+        if damage and not (earlier and set(earlier.flags).intersection(DAMAGE_FLAGS)):
+            raise InputError(
+                f"Its picture is damaged ({', '.join(damage)}), so it does not replace {known.name}, "
+                "which has the same storm and time. To correct that file, send a sound picture."
+            )
 
     def _stays(self, held: str, name: str, is_waiting: bool) -> bool:
         """Whether the waiting file `held` makes one with the same values needless."""

@@ -80,7 +80,7 @@ class Export:
         return self._journal.results_by_key()
 
     def note_done(self) -> None:
-        """Call it once all of the export has been written."""
+        """Call it once the export has been written, or its reader has stopped."""
         cursor = self._journal.acknowledged
         if all(last <= cursor for _, last in self._spans):
             return

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from itertools import count, takewhile
 from pathlib import Path
 from typing import AbstractSet, NamedTuple, Sequence
 
 from kanfif_edge.daemon.config import InboxConfig
 from kanfif_edge.daemon.inbox.transaction import WITHDRAWN, Transaction, checksum_of
-from kanfif_edge.daemon.journal import REVISED, Key, Receipt, Recorder
+from kanfif_edge.daemon.journal import REVISED, Receipt, Recorder
 from kanfif_edge.daemon.status import Problem
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.names import name_of
@@ -64,8 +63,8 @@ class Intake:
         transaction.add_job(keys, inputs, item.flags + (REVISED,) * is_changed, {})
         if known and known.checksum != checksum:
             transaction.note_revision(name, known)
-            if not is_whole:
-                self._withdraw_rows(key, rows, transaction)
+        if not is_whole and (not known or known.checksum != checksum):  # results can outlast their receipt
+            self._make_way(name, rows, transaction)
         transaction.receipts[key] = Receipt(name, (), checksum, None, transaction.model_hash)
         return None
 
@@ -80,7 +79,16 @@ class Intake:
         """Whether a file in the waiting folder is rightly there."""
         return False
 
-    def _withdraw_rows(self, key: Key, first: int, transaction: Transaction) -> None:
-        """Those that an earlier version of the file had beyond this one's."""
-        for surplus in takewhile(self._journal.result, ((*key, str(row)) for row in count(first))):
-            transaction.outdate(surplus, WITHDRAWN)
+    def _make_way(self, name: str, rows: int, transaction: Transaction) -> None:
+        """For a file with an earlier one's name, which may be a correction or another input altogether."""
+        found = self._journal.results_between((name, ""), (name, "~"))
+        earlier = [result for result in found if WITHDRAWN not in result.flags]
+        if not earlier:
+            return
+        earlier.sort(key=lambda result: int(result.key[-1]))
+        cursor, former_name = self._journal.acknowledged, f"{name}~{earlier[0].sequence}"
+        for result in earlier:
+            if result.sequence > cursor:
+                transaction.keep(result._replace(key=(former_name, result.key[-1])))
+            if int(result.key[-1]) >= rows:
+                transaction.outdate(result.key, WITHDRAWN)

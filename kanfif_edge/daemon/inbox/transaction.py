@@ -18,6 +18,7 @@ from kanfif_edge.tasks.base import Arrays, Prediction
 
 # Flags for a stored result that a later file has outdated, and that could not be computed again.
 HISTORY_REVISED, WITHDRAWN = "history_revised", "withdrawn"
+SUPERSEDED = "superseded"
 
 _DOUBTS = frozenset([SUSPECT, HISTORY_REVISED, WITHDRAWN])
 _ROW_BYTES, _NUMBER_BYTES = 2000, 80  # in the journal's two copies and their write-ahead logs
@@ -42,6 +43,7 @@ class Transaction:
         self.receipts: dict[Key, Receipt] = {}
         self.notes: dict[tuple[str, str], Any] = {}  # by topic and name; None removes one
         self.outdated: dict[Key, str] = {}  # earlier results, and the flag that each gets
+        self.superseded: list[Result] = []  # earlier results, under the keys that they move to
         self.repeats = 0
         self.size = _ROW_BYTES  # about what the journal will grow by
         self.due: list[str] = []  # waiting files to take again
@@ -108,15 +110,20 @@ class Transaction:
         self.outdated[key] = flag
         self.size += self._result_bytes
 
+    def keep(self, result: Result) -> None:
+        """Stores an earlier result under a new key, since another takes its own before it has gone down."""
+        self.superseded.append(result._replace(flags=(*result.flags, SUPERSEDED)))
+        self.size += self._result_bytes
+
     def note_revision(self, name: str, earlier: Receipt) -> None:
         """Puts on record that the file `name` has other values than the one that had its key."""
         news = f"{name} replaces " + ("its earlier version." if earlier.name == name else f"{earlier.name}.")
         self.on_commit.append(lambda health: health.event("file", news))
 
     def results(self, predictions: Sequence[Prediction]) -> list[Result]:
-        """The journal's rows: those of each job's prediction, and those that are outdated."""
+        """The journal's rows: those superseded, those of each job's prediction, and those outdated."""
         origin = self.model_hash, self._model.device, time_now()
-        results: dict[Key, Result] = {}
+        results = {result.key: result for result in self.superseded}
         for job, alone in zip(self.jobs, predictions):
             prediction = job.follow(alone) if job.follow else alone
             rows = zip(*(values.tolist() for values in prediction.values()))

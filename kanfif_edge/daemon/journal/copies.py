@@ -10,11 +10,12 @@ import logging
 import sqlite3
 import threading
 from contextlib import closing, contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator, Sequence, TypeVar
 
 from kanfif_edge.daemon.journal import schema
 from kanfif_edge.daemon.journal.files import JOURNAL, MIRROR, NAMES, Files
-from kanfif_edge.daemon.state import DAEMON_LOCK, is_locked
+from kanfif_edge.daemon.state import DAEMON_LOCK, MODELS, is_locked
 from kanfif_edge.errors import KanfifError
 
 _FAULTS = (sqlite3.Error, UnicodeDecodeError, MemoryError)  # the last two from damaged names and sizes
@@ -262,6 +263,7 @@ class Copies:
             old.backup(private)
         private.execute("BEGIN")
         schema.FORMAT.upgrade(private, 1, self._state / JOURNAL)
+        _flag_synthetic(private, self._state)
         private.commit()
         if in_place:
             with closing(private):
@@ -287,3 +289,18 @@ class Copies:
                 raise JournalError(f"{path} is damaged ({error}), so {_SALVAGE}") from None
             finally:
                 self._is_held = was_held
+
+
+def _flag_synthetic(database: sqlite3.Connection, state: Path) -> None:
+    """Version 1 did not flag a synthetic model's results. Only the stored models can say which those are."""
+    from kanfif_edge.bundle.manifest import read_manifest
+    from kanfif_edge.runtime.encoding import SYNTHETIC_MODEL
+
+    synthetic = set()
+    for path in (state / MODELS).glob("*/*/manifest.json"):
+        with suppress(KanfifError):  # its other copy may be whole
+            manifest = read_manifest(path)
+            if manifest.synthetic:
+                synthetic.add(manifest.model_hash)
+    for model_hash in synthetic:
+        schema.add_flag(database, SYNTHETIC_MODEL, model_hash)

@@ -11,10 +11,14 @@ import sqlite3
 import zlib
 from contextlib import closing
 from functools import lru_cache
-from typing import Any, Iterable, Sequence
+from typing import Any, Iterable, List, Sequence
+
+import numpy as np
+from pydantic import TypeAdapter
 
 from kanfif_edge.daemon.journal.entries import Signature
 from kanfif_edge.files.settings import Format
+from kanfif_edge.tasks.times import parse_time
 
 OWN = "journal"  # the topic of the notes that hold the signature, the cursor and the like
 
@@ -26,6 +30,7 @@ _TABLES = {
     "events": "number INTEGER PRIMARY KEY, time, severity, code, text, crc",
 }
 _OUTLINE = "SELECT type, name, tbl_name, sql FROM sqlite_master WHERE tbl_name NOT LIKE 'sqlite%' ORDER BY 2"
+_OLD_CONTEXT = {"lat", "lon", "t", "pre_category", "pressure"}  # of a result with a track, in version 1
 SEAL = "SELECT commits, total FROM seal"
 
 
@@ -110,6 +115,38 @@ def _fill(database: sqlite3.Connection, table: str, rows: Iterable[Sequence[Any]
         database.execute(replacing(table, row), row)
 
 
+def _check_old_rows(database: sqlite3.Connection, signature: Signature) -> None:
+    """Raises ValueError or TypeError for a row of version 1 that its daemon cannot have written."""
+    texts, numbers = TypeAdapter(List[str]), TypeAdapter(List[float])
+    has_time = signature.key_columns[-1:] == ("time",)
+    for _, key, outputs, flags, model, device, computed_at, context, suspect in database.execute(
+        "SELECT * FROM old_results"
+    ):
+        key, outputs, context = json.loads(key), dict(json.loads(outputs)), dict(json.loads(context))
+        texts.validate_python([*key, *json.loads(flags), device, computed_at], strict=True)
+        numbers.validate_python(list(context.values()), strict=True)
+        if has_time:
+            parse_time(key[-1])
+        if not (
+            len(key) == len(signature.key_columns)
+            and {name: np.shape(np.float32(value)) for name, value in outputs.items()} == signature.outputs
+            and context.keys() == (_OLD_CONTEXT if "track" in signature.inputs and has_time else set())
+            and abs(context.get("lat", 0)) <= 90
+            and bytes.fromhex(model)
+            and suspect in (0, 1)
+        ):
+            raise ValueError(key)
+
+
+def add_flag(database: sqlite3.Connection, flag: str, model_hash: str) -> None:
+    """To every result of one model, each in its place in the sequence. Within a transaction."""
+    rows = database.execute("SELECT * FROM results WHERE model_hash = ?", (model_hash,)).fetchall()
+    database.execute("DELETE FROM results WHERE model_hash = ?", (model_hash,))
+    flagged = ((*row[:3], json.dumps([*json.loads(row[3]), flag]), *row[4:-1]) for row in rows)
+    _fill(database, "results", flagged)
+    count_commit(database)
+
+
 def _add_seals(database: sqlite3.Connection) -> sqlite3.Connection:
     """Version 1 had no checksums, notes or events, and did not record models in receipts, or exports."""
     _check_structure(database)
@@ -119,11 +156,7 @@ def _add_seals(database: sqlite3.Connection) -> sqlite3.Connection:
         ((signature, acknowledged, checked),) = database.execute("SELECT * FROM journal").fetchall()
         ((last,),) = database.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence").fetchall()
         own = {"signature": json.loads(signature), "acknowledged": int(acknowledged), "checked": int(checked)}
-        columns = Signature.model_validate(own["signature"]).outputs.keys()
-        for texts in database.execute("SELECT outputs, key, flags, context FROM old_results"):
-            outputs, *_ = map(json.loads, texts)
-            if set(outputs) != columns:
-                raise DamageError("a result has the wrong columns")
+        _check_old_rows(database, Signature.model_validate(own["signature"]))
     except (ValueError, TypeError):
         raise DamageError("some of its rows cannot be read") from None
     create(database, {**own, "last_sequence": last, "sent": [[0, last]]})

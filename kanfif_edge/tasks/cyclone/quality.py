@@ -21,7 +21,7 @@ _FLAT, _NOISE = "one flat value", "noise"
 _POINTS = 8  # sampled along each side
 # Roughness is how much neighbouring pixels differ, as a share of how much distant ones do. Noise has 1.
 _DOUBTFUL_ROUGHNESS, _NOISY_ROUGHNESS, _NOISE_ROUGHNESS = 0.4, 0.55, 0.85
-_SMALLEST_HOLE = 0.01  # of the picture
+_SMALLEST_PART = 0.01  # of the frame, for a hole or for all that is not one flat value
 _BLOCKY = 0.7  # of pixels equal their neighbours
 _CLIFF = 0.1  # of the picture's range
 # Fitted to the real and synthetic frames of bench/pictures.py, so that the limit lies past all of them.
@@ -104,16 +104,18 @@ def _screen(bands: np.ndarray, window: int) -> tuple[list[int], bool]:
 def _fault(frame: np.ndarray) -> str:
     lowest = frame.min()
     span = float(frame.max() - lowest)
-    if not span:
-        return _FLAT
     levels, counts = np.unique(frame[::5, ::5], return_counts=True)
     commonest = levels[counts.argmax()]
+    if np.count_nonzero(frame != commonest) < _SMALLEST_PART * frame.size:
+        return _FLAT
     if _are_lost(frame).any() or _are_lost(frame.T).any():
         return GAPS
+    roughness = _roughness(frame)
+    if roughness > _NOISE_ROUGHNESS:  # before holes, which each level of coarse noise would pass for
+        return _NOISE
     if any(_is_fill(frame, value, span) for value in (lowest, commonest)):
         return GAPS
-    roughness = _roughness(frame)
-    return _NOISE if roughness > _NOISE_ROUGHNESS else NOISY if roughness > _NOISY_ROUGHNESS else ""
+    return NOISY if roughness > _NOISY_ROUGHNESS else ""
 
 
 def _are_lost(lines: np.ndarray) -> np.ndarray:
@@ -124,7 +126,7 @@ def _are_lost(lines: np.ndarray) -> np.ndarray:
 def _is_fill(frame: np.ndarray, value: float, span: float) -> bool:
     """A fill value ends in a cliff, where saturated cloud or clear sea shades into its surroundings."""
     hole = frame == value
-    if np.count_nonzero(hole) < _SMALLEST_HOLE * frame.size:
+    if np.count_nonzero(hole) < _SMALLEST_PART * frame.size:
         return False
     across, down = hole[:, 1:] != hole[:, :-1], hole[1:] != hole[:-1]
     steps = np.diff(frame, axis=1)

@@ -3,6 +3,8 @@
 import json
 import random
 import re
+import subprocess
+import sys
 
 import pytest
 from spacepackets.ccsds.spacepacket import SpacePacketHeader
@@ -73,6 +75,16 @@ def test_only_what_was_exported_can_be_acknowledged(state, tmp_path, form):
     assert "4 pending" in invoke(*command, "--ack", "1-2").stderr
     invoke(*command)  # a listing gives numbers, but no range from `decode`
     assert [invoke(*command, "--ack", receipt).returncode for receipt in ("3-6", "6")] == [1, 0]
+
+
+def test_a_reader_that_stops_early_can_acknowledge_what_it_read(tmp_path):
+    state = record(tmp_path / "state", [storm_result(step=step) for step in range(1000)])
+    command = [sys.executable, "-m", "kanfif_edge", "results", "--state", state, "--pending"]
+    with subprocess.Popen([*command, "--format", "jsonl"], stdout=subprocess.PIPE) as export:
+        last = [json.loads(export.stdout.readline()) for _ in range(3)][-1]["sequence"]
+        export.stdout.close()
+    assert export.returncode == 0
+    assert [invoke("results", "--state", state, "--ack", n).returncode for n in (1000, last)] == [1, 0]
 
 
 def test_a_short_pass_sends_each_storms_newest_result_first(tmp_path):

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from kanfif_edge.conversion import convert
     from kanfif_edge.runtime.model import Model, load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BundleError",
     "CheckError",
@@ -27,6 +27,8 @@ __all__ = [
 
 # Recent onnxruntime releases report usage to Microsoft unless this is set before their import.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+# PyTorch's idle threads otherwise spin, and two trainings on one machine then slow each other tenfold.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 # Resolved on first use, so that `--help` imports no NumPy and a board imports no torch.
 _HOMES = {"convert": "conversion", "load": "runtime.model", "Model": "runtime.model"}

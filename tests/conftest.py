@@ -1,5 +1,6 @@
 import pytest
 
+import kanfif_edge  # before torch, which reads its thread settings once
 from tests.support import SHARED
 
 
@@ -22,8 +23,6 @@ def cyclone_checkpoint(tmp_path_factory):
 @pytest.fixture(scope="session")
 def cyclone_bundle(cyclone_checkpoint, tmp_path_factory):
     """`cyclone_checkpoint`, converted. Copy it before changing it."""
-    import kanfif_edge
-
     path = tmp_path_factory.mktemp("bundles") / "cyclone"
     kanfif_edge.convert(cyclone_checkpoint, path)
     return path
@@ -51,8 +50,6 @@ def tornado_recipe(tmp_path_factory):
 @pytest.fixture(scope="session")
 def onboard_bundle(tmp_path_factory):
     """The shipped on-board model, converted. Copy it before changing it."""
-    import kanfif_edge
-
     path = tmp_path_factory.mktemp("bundles") / "onboard"
     kanfif_edge.convert("kanfif-onboard", path)
     return path

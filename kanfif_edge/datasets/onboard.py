@@ -105,6 +105,7 @@ def build_from_scans(out: Path, tracks: Sequence[Path], imagery: Sequence[Path])
             )
             for index, (storm, fix, view) in enumerate(views):
                 path = Path(crops, f"{index}.npy")
+                assert view.kelvin is not None
                 np.save(path, view.kelvin)
                 given = zip(LABELS, (fix.wind_kt, fix.rmw_nmi, fix.pressure))
                 labels = {label: round(value, 1) for label, value in given if np.isfinite(value)}

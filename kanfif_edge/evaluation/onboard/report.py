@@ -105,7 +105,8 @@ def _run(
     contenders: Sequence[Contender], frames: Sequence[Frame], delay: float, late: str, problems: list[str]
 ) -> tuple[list[Frame], Winds]:
     """The labelled frames that every contender could judge, and their winds as `predict` gives them."""
-    winds, rejected = {}, {}
+    winds: Winds = {}
+    rejected = {}
     for contender in contenders:
         task = contender.model.task
         assert isinstance(task, OnboardTask)

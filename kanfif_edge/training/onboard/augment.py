@@ -19,9 +19,9 @@ _WARM_K, _STEPS_A_KELVIN = MIDDLE_K + HALF_RANGE_K, 100
 class Jitter(Settings):
     """The largest errors that the model is made to bear."""
 
-    centre_deg: float = Field(0.35, ge=0, le=1)
-    scale: float = Field(0.15, ge=0, le=0.5)  # of the picture's width
-    calibration: float = Field(0.1, ge=0, le=0.3)  # of the depth below 300 K
+    centre_deg: float = Field(default=0.35, ge=0, le=1)
+    scale: float = Field(default=0.15, ge=0, le=0.5)  # of the picture's width
+    calibration: float = Field(default=0.1, ge=0, le=0.3)  # of the depth below 300 K
 
 
 def stored_side(view: View) -> int:
@@ -61,5 +61,5 @@ def _cut(stored: np.ndarray, view: View, step: complex, shift: complex) -> np.nd
     matrix = step.real, -step.imag, corner.real, step.imag, step.real, corner.imag
     size, smooth = (view.side, view.side), Image.Resampling.BILINEAR
     bands = (Image.fromarray(band) for band in stored.astype(np.float32))
-    cuts = [band.transform(size, Image.Transform.AFFINE, matrix, smooth) for band in bands]
+    cuts = [np.asarray(band.transform(size, Image.Transform.AFFINE, matrix, smooth)) for band in bands]
     return np.stack(cuts) / np.float32(2 * HALF_RANGE_K * _STEPS_A_KELVIN)

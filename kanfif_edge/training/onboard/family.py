@@ -6,6 +6,7 @@ import tempfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
@@ -18,7 +19,7 @@ from kanfif_edge.files.settings import validate
 from kanfif_edge.nets.checkpoint import Record
 from kanfif_edge.nets.onboard import OnboardConfig, build_onboard_net
 from kanfif_edge.tasks.onboard.frames import Frame, list_frames
-from kanfif_edge.tasks.onboard.task import SCALES, OnboardSettings, OnboardTask, View, grey_source
+from kanfif_edge.tasks.onboard.task import OnboardSettings, OnboardTask, View, grey_source
 from kanfif_edge.tasks.onboard.tracking import Tracking
 from kanfif_edge.training.family import Family, Split, Validation
 from kanfif_edge.training.onboard.augment import Jitter, jittered, plain, stored_side, to_store
@@ -27,6 +28,7 @@ from kanfif_edge.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
+_EXTRAS: tuple[Literal["rmw_nmi", "pressure_hpa"], ...] = ("rmw_nmi", "pressure_hpa")
 _TREND_FROM, _TREND_TO = -6, 12  # hours from the frame
 _SIDE_WEIGHT = 0.25  # in the loss, of each output but the wind
 _SQUARED_WITHIN = 0.3  # scaled errors below this count by their square
@@ -65,7 +67,7 @@ class OnboardFamily(Family):
             self._frames.append(frame)
             sources.add(grey_source(frame, kelvin.shape[-1]))
             digest.update(
-                repr((frame.storm, frame.time, frame.labels, frame.split, zlib.crc32(stored))).encode()
+                repr((frame.storm, frame.time, frame.labels, frame.split, zlib.crc32(stored.data))).encode()
             )
         self.rejected, self.fingerprint, self._synthetic = faults, digest.hexdigest(), is_synthetic(data)
 
@@ -87,10 +89,12 @@ class OnboardFamily(Family):
         self._task = OnboardTask(
             OnboardSettings(
                 view=view,
-                extras=[name for name in SCALES if any(name in each for each in labels)],
+                extras=tuple(name for name in _EXTRAS if any(name in each for each in labels)),
                 tracking=self._network.tracking,
                 strongest_kt=max(each["wind_kt"] for each in labels),
-                estimated_sources=None if self._data.calibrated or None in sources else sorted(sources),
+                estimated_sources=None
+                if self._data.calibrated or None in sources
+                else sorted(filter(None, sources)),
             )
         )
         self._targets = (

@@ -189,7 +189,7 @@ class Bulletins:
         by_code = defaultdict(list)
         for bulletin in self._every:
             by_code[storm_key(bulletin.storm)].append(bulletin)
-        filed = defaultdict(list)
+        filed: dict[str, list[Bulletin]] = defaultdict(list)
         for code, every in by_code.items():
             ends = [
                 at for at in range(1, len(every)) if every[at].received - every[at - 1].received > CURRENT_FOR

@@ -230,8 +230,10 @@ def resampled(kelvin: np.ndarray, width_deg: float, side: int, degrees_per_pixel
     box = (width - span) / 2, (height - span) / 2, (width + span) / 2, (height + span) / 2
 
     def resized(planes: np.ndarray) -> np.ndarray:
-        pictures = (Image.fromarray(plane) for plane in planes)
-        return np.stack([each.resize((side, side), Image.Resampling.BILINEAR, box) for each in pictures])
+        pictures = (
+            Image.fromarray(plane).resize((side, side), Image.Resampling.BILINEAR, box) for plane in planes
+        )
+        return np.stack([np.asarray(picture) for picture in pictures])
 
     missing = np.isnan(kelvin)
     if not missing.any():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -42,7 +44,7 @@ class OnnxRunner(Runner):
 
     def __init__(self, session: onnxruntime.InferenceSession, device: str, batch: int, static: bool) -> None:
         self.device, self.batch, self.static = device, batch, static
-        self._session = session
+        self._session, self._pid = session, os.getpid()
         self._inputs = [tensor.name for tensor in session.get_inputs()]
         self._outputs = [tensor.name for tensor in session.get_outputs()]
 
@@ -56,6 +58,9 @@ class OnnxRunner(Runner):
             raise DeviceError(f"onnxruntime failed on {self.device}: {error}") from error
 
     def close(self) -> None:
+        if self._pid != os.getpid():
+            # Never freed after a fork, where it would wait for ever for threads that only the parent has.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._session))
         self._session = None
 
 

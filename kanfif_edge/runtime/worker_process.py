@@ -11,6 +11,8 @@ import sys
 import threading
 from collections import deque
 from contextlib import suppress
+from typing import IO, Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -25,6 +27,17 @@ _LEAST_START_SECONDS = 30.0
 _STOP_SECONDS = 3.0
 _ERRORS = {error.__name__: error for error in (BundleError, InputError, SetupError, WrongAnswers)}
 _REMEDY = "If it recurs, run `kanfif-edge doctor`."
+
+# A worker ends when these pipes close, so a forked child must not hold them open.
+_lifelines: WeakSet[IO[Any]] = WeakSet()
+
+
+def _let_go() -> None:
+    for pipe in _lifelines:
+        pipe.close()
+
+
+os.register_at_fork(after_in_child=_let_go)
 
 
 class Call:
@@ -63,7 +76,9 @@ class WorkerProcess:
         finally:
             os.close(their_requests)
             os.close(their_replies)
-        self.pid = self._process.pid
+        assert self._process.stdin
+        self.pid, self._stdin = self._process.pid, self._process.stdin
+        _lifelines.update((self._requests, self._stdin))
         try:
             self._read_reply(max(_LEAST_START_SECONDS, 6 * timeout))
             while not self.runtime:  # it replies once for each call of its known answers
@@ -121,8 +136,7 @@ class WorkerProcess:
                 self._receive(self._pending[0])
             self._kill()
             self._replies.close()
-        assert self._process.stdin
-        self._process.stdin.close()
+        self._stdin.close()
 
     def _receive(self, oldest: Call) -> None:
         try:

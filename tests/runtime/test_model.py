@@ -1,5 +1,7 @@
 import logging
 import shutil
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -121,6 +123,25 @@ def test_closing_finishes_what_was_submitted_and_refuses_the_rest(cyclone_bundle
         with pytest.raises(DeviceError, match="closed"):
             call()
     model.close()
+
+
+FORKING = """
+import os, signal, sys, kanfif_edge
+from kanfif_edge.bundle.folder import Bundle
+bundle = Bundle(sys.argv[1])
+bundle.manifest = bundle.manifest.model_copy(update={"cpu_batch": 1})  # onnxruntime then starts threads
+model = kanfif_edge.load(bundle, "cpu", threads=3)
+if not os.fork():
+    signal.alarm(60)
+    print(model.check_known_answers()["wind_kt"].passed)
+else:
+    print(os.wait()[1])
+"""
+
+
+def test_a_forked_child_can_use_a_large_model_and_exit(cyclone_bundle):
+    output = subprocess.check_output([sys.executable, "-c", FORKING, cyclone_bundle], text=True)
+    assert output.split() == ["True", "0"]
 
 
 def test_auto_says_what_it_took(cyclone_bundle, caplog, monkeypatch):

@@ -1,6 +1,7 @@
 """The worker process, over the stand-in board."""
 
 import gc
+import multiprocessing
 import os
 import shutil
 import signal
@@ -203,6 +204,16 @@ def test_a_worker_outlives_its_thread_but_not_its_model(cyclone_bundle, samples,
     del future
     eventually(lambda: gc.collect() >= 0 and len(list(Path("/proc/self/fd").iterdir())) <= descriptors)
     assert not is_running(pid)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_does_not_keep_the_worker_from_releasing_the_chip(board, bundle):
+    with kanfif_edge.load(bundle, "npu"):
+        child = multiprocessing.get_context("fork").Process(target=signal.pause)
+        child.start()
+    child.kill()
+    child.join()
+    assert board.events() == ["init", "load", "unload", "finalize"]
 
 
 SCRIPT = """

@@ -126,11 +126,14 @@ def test_closing_finishes_what_was_submitted_and_refuses_the_rest(cyclone_bundle
 
 
 FORKING = """
-import os, signal, sys, kanfif_edge
+import os, pathlib, signal, sys, time, kanfif_edge
 from kanfif_edge.bundle.folder import Bundle
 bundle = Bundle(sys.argv[1])
 bundle.manifest = bundle.manifest.model_copy(update={"cpu_batch": 1})  # onnxruntime then starts threads
 model = kanfif_edge.load(bundle, "cpu", threads=3)
+others = [task for task in pathlib.Path("/proc/self/task").iterdir() if task.name != str(os.getpid())]
+while any(") R " in (task / "stat").read_text() for task in others):  # they spin before they sleep
+    time.sleep(0.05)
 if not os.fork():
     signal.alarm(60)
     print(model.check_known_answers()["wind_kt"].passed)

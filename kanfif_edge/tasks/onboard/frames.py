@@ -29,6 +29,7 @@ MAX_FRAME_BYTES = 1 << 28
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
 _DIGITAL_TYPHOON_DEGREES = 23.4  # 2,600 km
+_COARSEST_DEGREES = 0.15  # a pixel; strong storms read 2 kt low at 0.1, and 18 at 0.25
 _LIMITS = {
     **LABELS,
     "width_deg": (1, 60),
@@ -68,6 +69,7 @@ def list_frames(path: Path, labelled: bool = False) -> tuple[list[Frame], list[S
         frames, faults = _table_frames(path / TABLE if path.is_dir() else path, labelled)
     spelling = {plain_name(frame.storm): frame.storm for frame in reversed(frames)}
     frames = [frame._replace(storm=spelling[plain_name(frame.storm)]) for frame in frames]
+    frames = list({repr(frame): frame for frame in frames}.values())  # a row may be pasted twice
     counts = Counter((frame.storm, frame.time) for frame in frames)
     repeat = "Another frame has the same storm and time. Keep one of them."
     faults += [Skipped(frame.source, repeat) for frame in frames if counts[frame.storm, frame.time] > 1]
@@ -80,12 +82,16 @@ def plain_name(storm: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", storm).upper().split()).rstrip(".")
 
 
+def _needs_a_table(picture: Path) -> InputError:
+    return InputError(
+        f"{picture.name} does not say its storm, time or scale. List it in a CSV with the columns "
+        "file,storm,time,width_deg (and black_k,white_k for a PNG or JPEG), and name that."
+    )
+
+
 def _table_frames(path: Path, labelled: bool) -> tuple[list[Frame], list[Skipped]]:
     if path.suffix.lower() in (*PICTURE_SUFFIXES, *SUFFIXES, *HDF5_SUFFIXES):
-        raise InputError(
-            f"{path.name} does not say its storm, time or scale. List it in a CSV with the columns "
-            "file,storm,time,width_deg (and black_k,white_k for a PNG or JPEG), and name that."
-        )
+        raise _needs_a_table(path)
     frames, faults = [], []
     for row in read_table(path, _REQUIRED, COLUMNS[len(_REQUIRED) :] if labelled else _OPTIONAL):
         try:
@@ -130,6 +136,8 @@ def numbers_of(row: Row, limits: Mapping[str, tuple[float, float]]) -> dict[str,
     """The row's numbers in those columns. Best tracks write an unknown label as 0 or a negative number."""
     known = {}
     for column, (low, high) in limits.items():
+        if column in ("lat", "lon") and row.text(column).upper().endswith(tuple("NSEW")):
+            raise row.error(column, "it ends in a letter. Give degrees north or east, such as -15 for 15S.")
         value = row.number(column)
         if value is None or (column in LABELS and value <= 0):
             continue
@@ -142,6 +150,10 @@ def numbers_of(row: Row, limits: Mapping[str, tuple[float, float]]) -> dict[str,
 
 
 def _sample_frames(folder: Path) -> tuple[list[Frame], list[Skipped]]:
+    files = {path.suffix.lower(): path for path in folder.rglob("[!.]*")}
+    pictures = [path for suffix, path in files.items() if suffix in PICTURE_SUFFIXES]
+    if pictures and files.keys().isdisjoint(SUFFIXES):
+        raise _needs_a_table(pictures[0])
     frames, faults = [], []
     for name in data_files(folder, SUFFIXES):
         try:
@@ -225,6 +237,12 @@ def resampled(kelvin: np.ndarray, width_deg: float, side: int, degrees_per_pixel
         raise InputError(
             f"It is {width_deg:g} degrees wide and {width_deg * height / width:.3g} high, "
             f"and the model reads {side * degrees_per_pixel:g}. Give a larger picture, or correct width_deg."
+        )
+    coarsest = max(_COARSEST_DEGREES, degrees_per_pixel)
+    if width_deg / width > coarsest:
+        raise InputError(
+            f"Its pixels are {width_deg / width:.3g} degrees wide, too coarse to show an eye. "
+            f"Give {coarsest:g} or finer, or correct width_deg."
         )
     span = min(span, height, width)
     box = (width - span) / 2, (height - span) / 2, (width + span) / 2, (height + span) / 2

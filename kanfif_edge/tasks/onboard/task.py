@@ -194,13 +194,20 @@ class OnboardTask(Task):
 
             return ScanRun(self, path, bulletins).work()
         frames, faults = list_frames(path)
-        received = None if bulletins is None else Bulletins(read_bulletins(bulletins))
+        said = None if bulletins is None else read_bulletins(bulletins)
+        if said is not None and not any(each.wind_kt for each in said):
+            log.warning("%s gives no wind_kt, so the winds are from the frames alone.", bulletins)
+        received = None if said is None else Bulletins(said)
         unknown = sorted({frame.storm for frame in frames if received and frame.storm not in received})
         if unknown:
             log.warning(
                 "%s has nothing under the name or code %s.", bulletins, ", ".join(map(repr, unknown[:9]))
             )
         run = FrameRun(self, frames, received)
+        if set(run.lats.values()) == {None}:
+            log.info(
+                "No frame has a latitude, so each is taken as northern. Give `lat` for a southern storm."
+            )
         entries: list[Item | Skipped] = [*faults, *run.items]
         return Scan(len(entries), iter(entries), run.follow)
 
@@ -230,6 +237,11 @@ class FrameRun:
         self._frames = {(frame.storm, format_time(frame.time)): frame for frame in frames}
         self._familiar: set[tuple[str, ...]] = set()
         self._storm, self._memory = "", Memory()
+        self.lats: dict[tuple[str, str], float | None] = {}
+        latest: dict[str, float | None] = {}
+        for key, frame in self._frames.items():  # a storm stays in the hemisphere where it was last seen
+            said = [frame.lat, *(each.lat for each in self._known(frame)[::-1]), latest.get(frame.storm)]
+            self.lats[key] = latest[frame.storm] = next((lat for lat in said if lat is not None), None)
         self.items = [
             Item(frame.source, key, partial(self._read, key), frame.labels)
             for key, frame in self._frames.items()
@@ -243,9 +255,8 @@ class FrameRun:
         kelvin = read_kelvin(frame, view.bands)
         if grey_source(frame, kelvin.shape[-1]) in (self._task.config.estimated_sources or ()):
             self._familiar.add(key)
-        lats = [0, *(each.lat for each in [*self._known(frame), frame] if each.lat is not None)]  # type: ignore[attr-defined]
         image = resampled(kelvin, frame.width_deg, view.side, view.degrees_per_pixel)
-        return {"image": image[None], "lat": np.array(lats[-1:], np.float32)}
+        return {"image": image[None], "lat": np.array([self.lats[key] or 0], np.float32)}
 
     def follow(self, item: Item, alone: Prediction) -> Prediction:
         frame = self._frames[item.key]  # type: ignore[index]

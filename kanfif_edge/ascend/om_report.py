@@ -58,6 +58,11 @@ def inspect_built(bundle: Bundle, soc: str | None, form: str | None) -> Findings
         "Only .om files were read. The ONNX graph's costs need the `convert` extra, and a whole bundle.",
     ]
     chips = {name: chip for each in reports for name, chip in each.summary["chips"].items()}
+    for chip in socs if soc else manifest.estimated_ms:
+        stored = manifest.form(name or manifest.choice(chip).form).estimated_ms.get(chip)
+        if stored and chip not in chips:
+            chips[chip] = {"placement": None, "estimated_ms": list(stored)}
+            notes.append("Not built for the {}. Its estimate is {:.3g} to {:.3g} ms.".format(chip, *stored))
     tables = [form_table(manifest), *(table for each in reports for table in each.tables)]
     summary = {"source": str(bundle.path), "model_hash": bundle.model_hash, "chips": chips}
     return Findings(str(bundle.path), notes, tables, summary)

@@ -24,6 +24,7 @@ class Measurement(Settings):
 
     errors: Dict[str, Optional[float]] = {}  # each output's largest, against the known answers
     wrong: str = ""  # how the known answers were missed, if they were
+    right_at_first: bool = False  # they were missed only after the timed calls
     call_ms: Dict[str, Optional[float]] = {}  # a call on the bundle's batch, with its copies
     sample_ms: Optional[float] = None  # the median for each sample when the form's own batch is full
     device_ms: Optional[float] = None  # the median without copies, which only `acl` can give
@@ -35,6 +36,7 @@ class Step(Settings):
     detail: str = ""
     seconds: float = 0
     attempts: int = 1
+    mendable: bool = False  # the machine's set-up may be at fault, so a resumed run takes it again
     measurement: Optional[Measurement] = None
 
 

@@ -65,6 +65,9 @@ class Children:
                 with suppress(subprocess.TimeoutExpired):
                     return process.wait(min(_WATCH_SECONDS, deadline - time.monotonic()))
                 self._watch()
+            process.terminate()  # on which a trial prints where it is
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_WATCH_SECONDS)
         raise TimedOut(f"It gave no answer in {seconds:.0f} s, and was stopped.")
 
     def last_words(self, status: int) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Callable, Sequence
 
 from kanfif_edge.ascend.atc import build_om, compiled, log_name, refusal
+from kanfif_edge.ascend.atc_errors import AtcError
 from kanfif_edge.ascend.chips import Chip
 from kanfif_edge.ascend.om_report import inspect_om
 from kanfif_edge.bundle.folder import Bundle
@@ -20,7 +21,8 @@ from kanfif_edge.qualify.trial import Orders
 from kanfif_edge.report.text import printable
 
 _BASELINE_PLACE = 1.5  # after the two likeliest, so that a short run still has its comparison
-_MOST_ATTEMPTS = 2  # at a step, before its form goes last or its runtime is given up
+_MOST_ATTEMPTS = 2  # at a step, before its form goes last; and at ATC, while its set-up is at fault
+_MOST_HANGS = 3  # before a runtime is given up. The first two forms are near twins, unlike the baseline
 
 
 class Forms:
@@ -32,6 +34,7 @@ class Forms:
         self.orders = partial(Orders, str(bundle.path), chip.soc, index, seconds=min(2, seconds / 200))
         self.patience = min(90, max(20, seconds / 8))  # for a trial, past which it has hung
         self._hangs: Counter[str] = Counter()  # in a row, by runtime
+        self._atc_faults = 0  # of its set-up, in a row
         for name, form in bundle.manifest.forms.items():
             facts = FormFacts(
                 summary=form.summary, batch=form.batch, estimated_ms=form.estimated_ms.get(chip.soc)
@@ -63,8 +66,8 @@ class Forms:
     def diagnose(self, form: str, runtimes: Sequence[str]) -> bool:
         """If the form ran but never gave the known answers, names its first wrong stage and returns True."""
         trials = {runtime: self._steps.report.steps.get(trial_name(form, runtime)) for runtime in runtimes}
-        ran = {runtime: step for runtime, step in trials.items() if step and step.measurement}
-        if not ran or any(step.status == "passed" for step in ran.values()):
+        ran = {runtime: step.measurement for runtime, step in trials.items() if step and step.measurement}
+        if not ran or any(found.right_at_first or not found.wrong for found in ran.values()):
             return False
         self._steps.take(f"stages {form}", partial(self._find_wrong_stage, form, next(iter(ran))))
         return True
@@ -76,24 +79,33 @@ class Forms:
         if reason:
             in_use = form == manifest.choice(self._chip.soc).form
             return Step(status="failed" if in_use else "skipped", detail=reason)
+        if self._atc_faults >= _MOST_ATTEMPTS:
+            return Step(status="skipped", detail="ATC's set-up failed on the last forms.", mendable=True)
+        faults, self._atc_faults = self._atc_faults, 0
         try:
             om = build_om(self._bundle, self._chip.soc, timeout=seconds, form=form)
+        except AtcError as error:
+            self._atc_faults = 0 if error.blames_graph else faults + 1
+            raise
         finally:
             self._keep_log(form)
         return Step(status="passed", detail=f"Wrote {om.name}.")
 
     def _describe(self, form: str, om: Path) -> None:
         self._keep_log(form)
-        forms, kernels = self._steps.report.forms, {}
+        forms = self._steps.report.forms
+        facts: dict[str, object] = {"om_sha256": self._bundle.manifest.files[om.name]}
         try:
             findings = inspect_om(om)
         except BundleError as error:
             text = printable(error)
         else:
-            text, kernels = findings.as_text(), findings.summary["kernels"]
+            text, facts["kernels"] = findings.as_text(), findings.summary["kernels"]
+            # A bundle of version 1 has no estimate of its own.
+            estimate = findings.summary["chips"].get(self._chip.soc, {}).get("estimated_ms")
+            facts["estimated_ms"] = forms[form].estimated_ms or (estimate and tuple(estimate))
             self._steps.files[f"kernels/{form}.json"] = findings.as_json().encode()
-        digest = self._bundle.manifest.files[om.name]
-        forms[form] = forms[form].model_copy(update={"kernels": kernels, "om_sha256": digest})
+        forms[form] = forms[form].model_copy(update=facts)
         self._steps.files[f"kernels/{form}.txt"] = text.encode()
 
     def _keep_log(self, form: str) -> None:
@@ -102,7 +114,7 @@ class Forms:
         self._steps.files.update({f"logs/{name}": content} if content else {})
 
     def _try(self, orders: Orders, seconds: float) -> Step:
-        if self._hangs[orders.runtime] >= _MOST_ATTEMPTS:
+        if self._hangs[orders.runtime] >= _MOST_HANGS:
             return Step(
                 status="skipped", detail=f"{orders.runtime} hung on the last forms that it was given."
             )
@@ -113,7 +125,8 @@ class Forms:
             raise
         del self._hangs[orders.runtime]
         if found.wrong:
-            return Step(status="failed", detail=f"Parity fails: {found.wrong}.", measurement=found)
+            when = " after the timed calls, though it passed before them" if found.right_at_first else ""
+            return Step(status="failed", detail=f"Parity fails{when}: {found.wrong}.", measurement=found)
         return Step(status="passed", detail=f"{found.call_ms['p50']:.3f} ms", measurement=found)
 
     def _find_wrong_stage(self, form: str, runtime: str, seconds: float) -> Step:
@@ -129,7 +142,7 @@ class Forms:
             _,
         ):
             found = self._measure(self.orders(form, runtime, stages_om=str(om)), self._steps.seconds_left())
-        unfused = "Every stage is right once ATC must output it, which points at ATC's fusion of the nodes."
+        unfused = "All is right once ATC must output each stage, which points at ATC's fusion of the nodes."
         return Step(status="passed", detail=found.wrong or unfused)
 
     def _measure(self, orders: Orders, seconds: float) -> Measurement:

@@ -58,7 +58,7 @@ class _Run:
     def __init__(self, folder: Path, output: Path, seconds: float, device: Device) -> None:
         self._seconds, self._index, self._device = seconds, device.number or 0, device.name
         self._bundle: Bundle | None = None
-        self._runtimes: list[str] = []
+        self._runtimes = list(RUNTIMES)  # until `doctor` says which import
         cann = Cann(os.environ, None)
         with suppress(SetupError):  # `doctor` says why
             cann = find_cann() or cann
@@ -83,10 +83,10 @@ class _Run:
             bundle = self._identify(path, earlier)
         finally:  # most needed where there is no chip or no bundle
             steps.take("doctor", self._doctor, again=True)
-        if not self._runtimes and not steps.ran_out:
+        if not self._runtimes:
             raise DeviceError("No runtime for the NPU imports. doctor.json gives each one's fix.")
         forms = Forms(bundle, find_chip(report.soc), self._index, steps, self._children, self._seconds)
-        order, diagnosed = forms.in_order() if self._runtimes else [], False
+        order, diagnosed = forms.in_order(), False
         for form in order:
             steps.reserve = min(_CLOSING_SHARE * self._seconds, _CLOSING_SECONDS) * bool(sound_trials(report))
             forms.examine(form, self._runtimes)
@@ -124,7 +124,7 @@ class _Run:
         return bundle
 
     def _resume(self, old: Report, files: dict[str, bytes], manifest: Manifest) -> None:
-        """Keeps the earlier steps, but for those of a form whose .om has changed since."""
+        """Keeps the earlier steps, but for those that may have been mended or whose .om has changed."""
         report = self.report
         for name, facts in old.forms.items():
             om = manifest.om(old.soc, name)
@@ -132,7 +132,9 @@ class _Run:
                 report.forms[name] = facts
         changed = old.forms.keys() - report.forms.keys()
         report.steps = {
-            name: step for name, step in old.steps.items() if changed.isdisjoint(name.split()[1:2])
+            name: step
+            for name, step in old.steps.items()
+            if not step.mendable and changed.isdisjoint(name.split()[1:2])
         }
         report.soc, report.readings, self._steps.files = old.soc, old.readings, files
 

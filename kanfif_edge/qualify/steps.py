@@ -8,9 +8,10 @@ import traceback
 from pathlib import Path
 from typing import Callable, Mapping
 
+from kanfif_edge.ascend.atc_errors import AtcError
 from kanfif_edge.errors import KanfifError
 from kanfif_edge.qualify.archive import REPORT, SUMMARY, Report, Step, write_archive
-from kanfif_edge.qualify.children import Children
+from kanfif_edge.qualify.children import Children, TimedOut
 from kanfif_edge.qualify.summary import summary_text
 from kanfif_edge.report.text import printable
 
@@ -30,7 +31,7 @@ class Steps:
         self._deadline = time.monotonic() + seconds
 
     def take(self, name: str, action: Callable[[float], Step], again: bool = False) -> Step:
-        """Calls `action` with the seconds that it may use, unless an earlier run finished this step."""
+        """Calls `action` with the seconds that it may use, unless that step is finished."""
         earlier, start = self.report.steps.get(name), time.monotonic()
         if earlier and earlier.status != UNFINISHED and not again:
             return earlier
@@ -68,7 +69,9 @@ class Steps:
         try:
             return action(seconds)
         except (KanfifError, OSError) as error:
-            return Step(status="failed", detail="\n".join(map(printable, str(error).splitlines())))
+            detail = "\n".join(map(printable, str(error).splitlines()))
+            lasting = error.blames_graph if isinstance(error, AtcError) else isinstance(error, TimedOut)
+            return Step(status="failed", detail=detail, mendable=not lasting)
         except Exception as error:  # a fault of ours must not cost the rest of the board's time
             with self._children.log.open("a", errors="replace") as stream:
                 traceback.print_exc(file=stream)

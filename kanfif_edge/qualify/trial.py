@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import faulthandler
 import json
+import signal
 import sys
 import time
 from contextlib import closing
@@ -34,25 +36,32 @@ class Orders(NamedTuple):
         return [sys.executable, "-m", "kanfif_edge.qualify.trial", json.dumps(self), str(result)]
 
 
+class _KnownAnswers:
+    def __init__(self, bundle: Bundle) -> None:
+        inputs, self._expected, _ = bundle.reference()
+        self._bundle, self.feeds = bundle, bundle.task.feeds(inputs)
+
+    def check(self, runner: NpuRunner) -> Measurement:
+        task, manifest = self._bundle.task, self._bundle.manifest
+        outputs = runner.run(self.feeds)[: len(manifest.outputs)]  # any others are stages
+        actual = task.decode(outputs, [()] * len(self.feeds[0]))
+        agreements = compare(actual, self._expected, manifest.tolerances("fp16"))
+        errors = {name: each.max if np.isfinite(each.max) else None for name, each in agreements.items()}
+        return Measurement(errors=errors, wrong="; ".join(misses(agreements)))
+
+
 def measure(bundle: Bundle, orders: Orders) -> Measurement:
     form, library = bundle.manifest.form(orders.form), first_importable([orders.runtime])
-    inputs, expected, _ = bundle.reference()
-    feeds = bundle.task.feeds(inputs)
+    known = _KnownAnswers(bundle)
     with closing(
         NpuRunner(library, find_om(bundle, orders.soc, form.name), form, orders.device_index)
     ) as runner:
 
-        def check() -> Measurement:
-            actual = bundle.task.decode(runner.run(feeds), [()] * len(feeds[0]))
-            agreements = compare(actual, expected, bundle.manifest.tolerances("fp16"))
-            errors = {name: each.max if np.isfinite(each.max) else None for name, each in agreements.items()}
-            return Measurement(errors=errors, wrong="; ".join(misses(agreements)))
-
         def time_calls(samples: int) -> np.ndarray:
-            batch = [feed[np.arange(samples) % len(feed)] for feed in feeds]
+            batch = [feed[np.arange(samples) % len(feed)] for feed in known.feeds]
             return _timed(lambda: runner.run(batch), orders.seconds)
 
-        before = check()
+        before = known.check(runner)
         if before.wrong:
             return before
         calls = time_calls(bundle.manifest.batch)
@@ -64,17 +73,21 @@ def measure(bundle: Bundle, orders: Orders) -> Measurement:
             "device_ms": None if alone is None else 1000 * float(np.median(alone)),
             "noise": describe_noise(calls),
         }
-        after = check()  # a chip may go wrong only once it is warm
-    return after if after.wrong else after.model_copy(update=times)
+        after = known.check(runner)  # a chip may go wrong only once it is warm
+    return after.model_copy(update={"right_at_first": True} if after.wrong else times)
 
 
 def find_wrong_stage(bundle: Bundle, orders: Orders) -> Measurement:
     stages = bundle.stages(orders.form)
     assert stages and orders.stages_om
-    library = first_importable([orders.runtime])
+    library, known = first_importable([orders.runtime]), _KnownAnswers(bundle)
     with closing(NpuRunner(library, Path(orders.stages_om), stages.form, orders.device_index)) as runner:
-        outputs = runner.infer(stages.feeds(bundle.task.feeds(bundle.reference().inputs)))
-    return Measurement(wrong=str(stages.first_wrong(outputs) or ""))
+        stage = stages.first_wrong(runner.infer(stages.feeds(known.feeds)))
+        if stage:
+            return Measurement(wrong=str(stage))
+        missed = known.check(runner).wrong
+    elsewhere = f"Every stage is right for the first known answer, the only one stored, yet {missed}."
+    return Measurement(wrong=missed and elsewhere)
 
 
 def _timed(call: Callable[[], object], seconds: float) -> np.ndarray:
@@ -89,6 +102,9 @@ def _timed(call: Callable[[], object], seconds: float) -> np.ndarray:
 
 
 def main() -> None:
+    # The log then shows in which of the library's calls it crashed, or hung until it was stopped.
+    faulthandler.enable()
+    faulthandler.register(signal.SIGTERM, chain=True)
     orders = Orders(*json.loads(sys.argv[1]))
     try:
         measurement = (find_wrong_stage if orders.stages_om else measure)(Bundle(orders.bundle), orders)

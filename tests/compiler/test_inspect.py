@@ -171,7 +171,8 @@ OPEN = """(float[n,3,h,w] "in:0", float[n,1] b) => () <float[1] one = {1}> {
 @pytest.mark.parametrize("options", [["in:0:2,3,8,8;b:2,1"], ["b: 2, 1;", " in:0:2,3,8,8"]])
 def test_input_shapes_close_an_open_model(tmp_path, options):
     path = save_graph(tmp_path / "m.onnx", OPEN)
-    assert invoke("inspect", path).returncode == 1
+    refused = invoke("inspect", path)
+    assert refused.returncode == 1 and "give --input-shape" in refused.stderr
     result = invoke("inspect", path, "--json", *(f"--input-shape={each}" for each in options))
     assert (result.returncode, json.loads(result.stdout)["macs"]) == (0, 2 * 3 * 8**3)
 
@@ -183,6 +184,7 @@ def test_input_shapes_close_an_open_model(tmp_path, options):
         ("b:-1,1", "positive sizes"),
         ("x:1,1", "inputs are in:0, b"),
         ("b:1", "Give it 2 sizes"),
+        ("in:0:1,8,8,3", "contradicts the model"),
         ("b:1,1;b:2,1", "two shapes"),
     ],
 )

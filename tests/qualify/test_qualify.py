@@ -10,13 +10,15 @@ import pytest
 import torch
 
 import kanfif_edge
-from kanfif_edge.ascend import cann
+from kanfif_edge.ascend import atc, cann
+from kanfif_edge.ascend.atc_errors import explain
 from kanfif_edge.ascend.discovery import find_npu_smi
 from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.bundle.manifest import write_manifest
 from kanfif_edge.qualify import run
 from kanfif_edge.qualify.archive import Report, Step
 from kanfif_edge.qualify.children import Children, TimedOut
+from kanfif_edge.qualify.forms import Forms
 from kanfif_edge.qualify.summary import summary_text
 from tests.commands import invoke
 from tests.daemons import is_running, wait_for
@@ -142,7 +144,6 @@ def quick_board(tmp_path, monkeypatch):
 def test_a_runtime_that_keeps_hanging_is_given_up_and_a_new_om_is_tried_afresh(
     bundle, tmp_path, monkeypatch, quick_board
 ):
-    keep_forms(bundle, "fp16-inputs", "batch-4")
     forms, tried, output = list(Bundle(bundle).manifest.forms), [], tmp_path / "report.zip"
     for form in forms:
         add_om(bundle, form=form)
@@ -154,13 +155,79 @@ def test_a_runtime_that_keeps_hanging_is_given_up_and_a_new_om_is_tried_afresh(
     monkeypatch.setattr(Children, "run", hang)
     monkeypatch.setattr(run._Run, "_use_the_fastest", lambda *_: signal.raise_signal(signal.SIGTERM))
     invoke("qualify", bundle, "-o", output)
-    assert tried == forms[:2] and read(output)[1]["steps"][f"trial {forms[2]} acl"]["status"] == "skipped"
+    assert len(tried) == 3 and "skipped" in {step["status"] for step in read(output)[1]["steps"].values()}
     quick_board.set(driver="refuse", soc="none yet")
     assert "No Ascend NPU" in invoke("qualify", bundle, "-o", output).stdout
     quick_board.set(driver="OK", soc=SOC)
     add_om(bundle, built_for="Ascend310", form=forms[1])
     invoke("qualify", bundle, "-o", output)
-    assert tried[2:] == [forms[1]]
+    assert tried[3:] == [forms[1]]
+
+
+@pytest.mark.parametrize(("code", "first", "again"), [("EC0010", 2, 2), ("E19999", 6, 0)])
+def test_a_resumed_run_builds_again_unless_the_graph_was_at_fault(
+    bundle, tmp_path, monkeypatch, quick_board, code, first, again
+):
+    keep_forms(bundle, "fp16-inputs", "batch-4")
+    calls = []
+
+    def fail(cann, *_):
+        calls.append(code)
+        raise explain(f"{code}: It failed.", 255, cann)
+
+    Toolkit(tmp_path)
+    monkeypatch.setattr(atc, "run_atc", fail)
+    monkeypatch.setattr(run._Run, "_use_the_fastest", lambda *_: signal.raise_signal(signal.SIGTERM))
+    for total in (first, first + again):
+        invoke("qualify", bundle, "-o", tmp_path / "report.zip")
+        assert len(calls) == total
+
+
+def test_each_runtime_is_tried_though_doctor_fails_and_each_fault_is_told_apart(
+    bundle, tmp_path, monkeypatch
+):
+    keep_forms(bundle, "batch-4")
+    for form in ("default", "batch-4"):
+        add_om(bundle, form=form)
+    manifest = Bundle(bundle).manifest
+    write_manifest(manifest.model_copy(update={"estimated_ms": {}}), bundle / "manifest.json")
+    board = Board(tmp_path / "board", ["pyacl"]).install(monkeypatch)
+    known, measure = len(Bundle(bundle).reference().inputs["x"]), Forms._measure
+
+    def with_a_fault(self, orders, seconds):
+        board.set(fault="wrong" if orders.form == "default" else "crash", after=known)
+        return measure(self, orders, seconds)
+
+    monkeypatch.setattr(Forms, "_measure", with_a_fault)
+    monkeypatch.setattr(run, "RUNTIMES", ["acl"])
+    monkeypatch.setattr(run._Run, "_doctor", lambda *_: 1 / 0)
+    assert invoke("qualify", bundle, "-o", tmp_path / "report.zip").returncode == 1
+    files, report, _ = read(tmp_path / "report.zip")
+    assert "passed before" in report["steps"]["trial default acl"]["detail"]
+    assert "stages default" not in report["steps"] and report["forms"]["default"]["estimated_ms"]
+    assert b"execute_in_place" in files["logs/trial.batch-4.acl.log"]
+
+
+def test_fusion_is_blamed_only_if_the_staged_graph_gives_every_known_answer(
+    bundle, tmp_path, monkeypatch, quick_board
+):
+    keep_forms(bundle)
+    Toolkit(tmp_path)
+    quick_board.set(fault="wrong", after=1)
+    assert "for the first known answer" in invoke("qualify", bundle, "-o", tmp_path / "report.zip").stdout
+
+
+def test_inspect_follows_the_choice_and_estimates_on_a_board_before_any_build(bundle, monkeypatch):
+    Bundle(bundle).choose(SOC, "batch-4", "acl")
+
+    def inspect(*options):
+        return json.loads(invoke("inspect", bundle, "--json", *options).stdout)
+
+    wanted = inspect()
+    assert wanted["source"].endswith("form.batch-4.onnx")
+    assert inspect("--soc", "310")["source"].endswith("model.onnx")
+    monkeypatch.setattr("kanfif_edge.cli.inspect.find_spec", lambda _: None)
+    assert inspect()["chips"][SOC]["estimated_ms"] == wanted["chips"][SOC]["estimated_ms"]
 
 
 def test_a_hung_compiler_ends_with_the_time(bundle, tmp_path, quick_board):

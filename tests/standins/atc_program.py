@@ -1,7 +1,7 @@
 """A stand-in for Huawei's atc that refuses what the real one refuses or silently ignores.
 
 Behaviours: hang, killed, platform-suffix, long-length, truncated, not-an-om, no-output, rejects-fp16,
-ai-cpu (puts every Sigmoid there), wrong-tanh (computes Softsign), and
+ai-cpu (puts every Sigmoid there), wrong-tanh (computes Sigmoid), and
 "say:TEXT", which fails with TEXT as its error blocks.
 """
 
@@ -100,7 +100,7 @@ def build(flags, kept, behaviour):
         fail("E19999: Inner Error!\nE19999  Data type float16 of the initializer is not supported.")
     if behaviour == "wrong-tanh":
         for node in model.graph.node:
-            node.op_type = node.op_type.replace("Tanh", "Softsign")
+            node.op_type = node.op_type.replace("Tanh", "Sigmoid")
         graph = model.SerializeToString()
     slow = {"Sigmoid"} if behaviour == "ai-cpu" else set()
     kernels = [

@@ -30,6 +30,12 @@ def fix_input_shapes(model: ir.Model, options: Iterable[str]) -> None:
             raise InputError(f"The input {name} has the shape {declared}. Give it {len(declared)} sizes.")
         if given.setdefault(name, shape) != shape:
             raise InputError(f"--input-shape gives {name} two shapes. Give it one.")
+        # The first size is a batch, which any model may be asked to change; weights depend on the others.
+        if any(fixed not in (None, size) for fixed, size in zip(dimensions(inputs[name])[1:], shape[1:])):
+            raise InputError(
+                f"--input-shape {entry.strip()} contradicts the model, which fixes {name} as {declared}. "
+                "Keep the fixed sizes, in that order, or export the model with them open."
+            )
         inputs[name].shape = ir.Shape(shape)
 
 

@@ -28,7 +28,8 @@ def inspect(
     path: Path, soc: str | None = None, input_shapes: Sequence[str] = (), form: str | None = None
 ) -> Findings:
     """`path` is a bundle or an ONNX file. Without `soc`, it covers every profile and each chip built for."""
-    bundle, form = Bundle(path) if path.is_dir() else None, form or DEFAULT_FORM
+    bundle = Bundle(path) if path.is_dir() else None
+    form = form or (_form_in_use(bundle, soc) if bundle else DEFAULT_FORM)
     socs = [soc] if soc else [*(chip.soc for chip in all_chips()), *(bundle.built_socs if bundle else ())]
     chips = [find_chip(name) for name in sorted(set(socs))]
     source = bundle.onnx_path(form) if bundle else path
@@ -77,9 +78,17 @@ def inspect(
         "chips": {name: _chip_summary(found[name], estimates[name], placed.get(name)) for name in found},
     }
     rejecting = [name for name, findings in found.items() if _counts(findings)["rejected"]]
-    unless = " until its inputs' sizes are fixed; give --input-shape" if _only_open_inputs(found) else ""
+    is_open = any(finding.operator == "input" for finding in signature)
+    unless = " while its inputs' sizes are open; give --input-shape" if is_open else ""
     problems = [f"This model would be rejected for the {', '.join(rejecting)}{unless}."] if rejecting else []
     return Findings(str(source), notes, tables, summary, problems)
+
+
+def _form_in_use(bundle: Bundle, soc: str | None) -> str:
+    """The one that `qualify` chose for the chip, or for every chip that it ran on."""
+    manifest = bundle.manifest
+    forms = {manifest.choice(each).form for each in ([find_chip(soc).soc] if soc else manifest.choices)}
+    return forms.pop() if len(forms) == 1 else DEFAULT_FORM
 
 
 def _sizes(model: ir.Model) -> dict[str, int]:
@@ -108,13 +117,6 @@ def _placements(
             except BundleError as error:
                 notes.append(str(error))
     return placed, notes
-
-
-def _only_open_inputs(found: dict[str, list[Finding]]) -> bool:
-    rejected = {
-        each.operator for findings in found.values() for each in findings if each.verdict == "rejected"
-    }
-    return rejected == {"input"}
 
 
 def _counts(findings: Sequence[Finding]) -> dict[str, int]:

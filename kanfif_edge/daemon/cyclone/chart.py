@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from datetime import datetime, timedelta
-from statistics import median
+from statistics import median_low
 from typing import Iterable, Sequence
 
 from kanfif_edge.daemon.cyclone.storms import Fix
@@ -91,7 +91,7 @@ def draw(fixes: Sequence[Fix], names: Sequence[str], label: str, ticks: Sequence
 def _runs(fixes: Sequence[Fix]) -> list[list[Fix]]:
     """The stretches that a line may join: sound results, with none missing between them."""
     steps = [later.time - earlier.time for earlier, later in zip(fixes, fixes[1:])]
-    usual = median(step / _HOUR for step in steps or [_HOUR])
+    usual = median_low(step / _HOUR for step in steps or [_HOUR])
     longest = min(_HOUR * max(1.75 * usual, 1), _LONGEST_LINK)
     runs: list[list[Fix]] = [[]]
     for fix, step in zip(fixes, [longest, *steps]):

@@ -122,6 +122,9 @@ def _row(storm: Storm, waits_for: str, now: datetime) -> str:
         *(NOTHING if change is None else f"{round(change):+d}" for change in changes),
         duration(age).replace(" ", "&nbsp;") if age >= 0 else "future",
     ]
+    missed = " or ".join(f"{time:%Y-%m-%d %H:%M}" for time in storm.missed_times())
+    if missed and not waits_for:
+        waits_for = f"The observation of {missed} is missing, and will revise this wind if it comes."
     remarks = [f'<b class="warn">Waiting.</b> {remark(waits_for, "warn")}'] * bool(waits_for)
     return row(cells, [*remarks, *flag_remarks(last.result.flags), *map(remark, _particulars(last))])
 
@@ -159,7 +162,7 @@ def _charts(storm: Storm, scales: Mapping[str, Sequence[float]], is_open: bool) 
         f"<li>{escaped(in_words(flag))} ({count:,} of {len(storm.fixes):,}).</li>"
         for flag, count in counts.items()
     )
-    dates = f"{storm.fixes[0].time:%Y-%m-%d} to {storm.last.time:%Y-%m-%d}"
+    dates = " to ".join(sorted({f"{fix.time:%Y-%m-%d}" for fix in (storm.fixes[0], storm.last)}))
     content = f'<div class="charts" id="{_anchor(storm)}-charts">{figures}</div><ul class="note">{flags}</ul>'
     return folded(_anchor(storm), f"<h3>{_name(storm)}</h3> <small>{dates}</small>", content, is_open)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, Sequence
 from kanfif_edge.daemon.downlink.records import time_of
 from kanfif_edge.daemon.http.page import View
 from kanfif_edge.daemon.journal import SUSPECT, Result
+from kanfif_edge.tasks.cyclone.history import BRIDGED, TOLERANCE, window_times
 from kanfif_edge.tasks.times import parse_time
 
 MAX_STORMS = 50
@@ -52,6 +53,11 @@ class Storm(NamedTuple):
         earlier = min(self.fixes, key=miss)
         new, old = self.last.sound("wind_kt"), earlier.sound("wind_kt")
         return None if new is None or old is None or miss(earlier) > _NEAR else new - old
+
+    def missed_times(self) -> list[datetime]:
+        """If the last result interpolated an observation, the times that it may be: those with no result."""
+        slots = window_times(self.last.time) if BRIDGED in self.last.result.flags else []
+        return [slot for slot in slots if all(abs(fix.time - slot) > TOLERANCE for fix in self.fixes)]
 
 
 def recent_storms(view: View) -> list[Storm]:

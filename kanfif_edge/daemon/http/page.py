@@ -73,9 +73,13 @@ def _verdict(status: Status) -> str:
 
 
 def _notices(problems: Sequence[Problem]) -> str:
-    notices = list(map(_notice, problems))
-    first, rest = "".join(notices[:_OPEN_NOTICES]), notices[_OPEN_NOTICES:]
-    return first + folded("problems", f"{len(rest)} more", "".join(rest)) * bool(rest)
+    """The first few, and the first of every kind, so that a flood of one kind hides no other."""
+    shown: list[Problem] = []
+    for problem in problems:
+        if len(shown) < _OPEN_NOTICES or all(problem.kind != each.kind for each in shown):
+            shown.append(problem)
+    rest = [_notice(problem) for problem in problems if problem not in shown]
+    return "".join(map(_notice, shown)) + folded("problems", f"{len(rest)} more", "".join(rest)) * bool(rest)
 
 
 def _notice(problem: Problem) -> str:

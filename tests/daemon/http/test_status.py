@@ -118,6 +118,33 @@ def test_a_line_breaks_at_a_gap_and_at_a_suspect_result(stage):
     assert re.findall(r">(\d+ Apr)<", page.partition("</figure>")[0]) == ["23 Apr", "21 Apr", "19 Apr"]
     apart = page_of(stage(CYCLONE, [storm_result(step=step) for step in (0, 48, 96)]))
     assert list(map(len, lines_of(apart))) == [1, 1, 1]
+    short = page_of(stage(CYCLONE, [storm_result(step=step) for step in (0, 1, 3)]))
+    assert list(map(len, lines_of(short))) == [2, 1]
+
+
+def test_a_storm_with_an_interpolated_observation_says_which_it_waits_for(stage):
+    bridged = {"flags": ["history_bridged"]}
+    results = [
+        *(storm_result(name, step) for name in ("LATE", "LATER", "WHOLE") for step in (0, 1)),
+        *(storm_result(name, 3, **bridged) for name in ("LATE", "LATER", "YOUNG")),
+        storm_result("LATER", 4, **bridged),
+    ]
+    (rows,) = tables_of(page_of(stage(CYCLONE, just_computed(results))))
+    assert {
+        row.split()[0]: re.findall("Waiting. The observation of (.*) is missing", row) for row in rows
+    } == {
+        "LATE": ["2021-04-17 12:00"],
+        "LATER": ["2021-04-17 12:00"],
+        "YOUNG": ["2021-04-17 09:00 or 2021-04-17 12:00"],
+        "WHOLE": [],
+    }
+
+
+def test_a_flood_of_one_kind_of_problem_folds_no_other_away(stage):
+    service, flood = stage(CYCLONE), [Problem("storm", f"S{n}", "It waits.", "") for n in range(20)]
+    service.health = service.health._replace(problems=[*flood, Problem("quarantine", "a.npy", "Bad.", "")])
+    in_view, _, folded = page_of(service).partition("<details")
+    assert "a.npy" in in_view and "14 more" in folded and "S19" in folded
 
 
 def test_on_board_results_show_their_interval_centre_and_bulletin(stage):

@@ -90,7 +90,10 @@ def test_status_and_commands_across_restarts_under_an_ascii_locale(
     dead = status_of(state)
     assert (dead["running"], sorted(kinds(dead["problems"]))) == (False, ["model", "paused", "worker"])
 
-    assert invoke("rollback", "--state", state).returncode == 0
+    assert (state / "ballast").exists()
+    with mock.patch("shutil.disk_usage", return_value=mock.Mock(free=0)):
+        assert invoke("rollback", "--state", state).returncode == 0
+    assert "model" not in kinds(status_of(state)["problems"]) and not (state / "ballast").exists()
     assert invoke("rollback", "--state", state).returncode == 2
     daemon = start_daemon(real, state, env=ASCII_LOCALE, config={"healing.check_seconds": 0.4})
     daemon.wait_for(lambda: daemon.metric("inbox_backlog") == 3 and daemon.metric("checks_total") >= 3)

@@ -69,7 +69,7 @@ def test_a_pack_is_half_the_size_and_unpacks_to_the_same_model(ground, tmp_path)
 
 def test_a_pack_holds_the_om_of_the_chip_that_is_named(ground, tmp_path):
     bundle = Bundle(shutil.copytree(ground / "newer", tmp_path / "bundle"))
-    arguments = ("pack", bundle.path, "-o", tmp_path / "pack", "--soc", "Ascend310")
+    arguments = ("pack", bundle.path, "-o", tmp_path / "pack", "--soc", "310")  # as npu-smi has it
     assert "is not built for Ascend310" in invoke(*arguments).stderr
     for chip in ("Ascend310", "Ascend310B1"):
         bundle.add_om(ground / "ours.pub", chip)  # any bytes will do, since nothing loads it
@@ -137,6 +137,17 @@ def test_unpacking_stays_within_its_folder_and_its_limits(ground, tmp_path):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < 10e6 and not list((tmp_path / "out").iterdir())
+
+
+def test_a_pack_past_the_quota_is_refused_before_it_is_unpacked(start_daemon, ground, tmp_path):
+    # Its hash is wrong, which only unpacking would show.
+    path = _crafted(ground, tmp_path, "file", b"other", packs.squeeze(bytes(20_000_000)))
+    daemon = start_daemon(ground / "newer", config={"storage.quota_mb": 40})
+    result = invoke("update", path, "--state", daemon.state)
+    assert (result.returncode, "over the quota of 40 MB" in result.stderr) == (1, True), result.stderr
+    daemon.stop()
+    daemon = start_daemon(path, config={"storage.quota_mb": 40}, wait=False)
+    assert (daemon.process.wait(120), "over the quota of 40 MB" in daemon.log) == (2, True), daemon.log
 
 
 def test_keys_are_read_as_users_keep_them_and_wrong_ones_are_explained(ground, tmp_path, monkeypatch):

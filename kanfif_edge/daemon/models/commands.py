@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Callable, Iterator, NamedTuple
 
 from kanfif_edge.daemon.config import Config, read_config
+from kanfif_edge.daemon.inbox.quota import drop_ballast
 from kanfif_edge.daemon.journal import Journal
 from kanfif_edge.daemon.models.choice import Choice
+from kanfif_edge.daemon.models.keeper import show_doubts
 from kanfif_edge.daemon.models.store import ModelStore
 from kanfif_edge.daemon.records import Records
 from kanfif_edge.daemon.state import DAEMON_LOCK, UPDATE_LOCK, is_locked, locked, remove, require_owner
@@ -59,6 +61,7 @@ def obey(
         old, new = (each.manifest.model_hash[:12] if each else "a lost one" for each in (current, offer))
         health.count("updates")
         health.event(action, f"The {action} changed the model from {old} to {new}.")
+        show_doubts(offer.manifest, health)
         health.replace("revert", [])
         health.resolve("bundle")
 
@@ -170,6 +173,8 @@ class Console:
 def console(state: Path, config: Config | None = None) -> Iterator[Console]:
     """`config` says where to prove a model while no daemon runs."""
     require_owner(state)
+    if Journal.exists(state):
+        drop_ballast(state)  # so that a full disk does not cut off the ground
     refusal = f"Another update or command is under way in {state}. Wait for it to finish."
     with Journal(state, "rw") as journal, locked(state / UPDATE_LOCK, refusal):
         try:

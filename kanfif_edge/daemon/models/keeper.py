@@ -22,6 +22,7 @@ from time import monotonic
 from typing import Any, Callable, Iterator, TypeVar
 
 from kanfif_edge.bundle.folder import Bundle
+from kanfif_edge.bundle.manifest import Manifest
 from kanfif_edge.daemon.config import Config
 from kanfif_edge.daemon.models.choice import Choice
 from kanfif_edge.daemon.models.recent import Recent
@@ -180,7 +181,9 @@ class Keeper:
             if wanted.active == self.choice.active and self.bundle:
                 self.choose(wanted)
                 return
-        self.store.require_room([wanted.active, wanted.previous or wanted.active], self.config.storage)
+        self.store.require_room(
+            [wanted.active, wanted.previous or wanted.active], self.config.storage.quota_mb
+        )
         # On the device in use, so that `auto` cannot hide a model that the NPU gets wrong.
         loaded = self._load(wanted.active, self.device)
         with self._changing:
@@ -266,8 +269,7 @@ class Keeper:
         self._health.resolve("worker")
         _log.info("Model %s is running on %s.", model_hash[:12], device)
         self.bundle = loaded.model.bundle
-        doubts = [_SYNTHETIC._replace(subject=f"Model {model_hash[:12]}")] * self.bundle.manifest.synthetic
-        self._health.replace("model", doubts)
+        show_doubts(self.bundle.manifest, self._health)
         if self.state is State.SERVING:
             self._health.resolve("npu", "Back on the NPU.")
         elif not was_fallback:
@@ -297,6 +299,12 @@ class Keeper:
             if repaired:
                 self._health.count("repaired_files", repaired)
                 self._health.event("files", f"Restored {repaired} of the model's files from a verified copy.")
+
+
+def show_doubts(manifest: Manifest, health: Health) -> None:
+    """Lists any reason not to trust the model in force."""
+    subject = f"Model {manifest.model_hash[:12]}"
+    health.replace("model", [_SYNTHETIC._replace(subject=subject)] * manifest.synthetic)
 
 
 def _release(old: Loaded | None) -> None:

@@ -9,6 +9,7 @@ from typing import Callable, NamedTuple
 
 import numpy as np
 
+from kanfif_edge.ascend.chips import find_chip
 from kanfif_edge.bundle.folder import CPU_GRAPH, MANIFEST, REFERENCE, Bundle
 from kanfif_edge.bundle.reference import Reference, write_reference
 from kanfif_edge.daemon.models.packs import MOST_UNPACKED_BYTES, pack_bytes, squeeze
@@ -27,6 +28,7 @@ class Packed(NamedTuple):
 
 def pack(bundle: Bundle, chip: str | None, sign: Callable[[bytes], bytes] | None) -> Packed:
     """The CPU's graph, the chosen .om of `chip` or of each built chip, and as many known answers as fit."""
+    chip = chip and find_chip(chip).soc
     if chip and chip not in bundle.built_socs:
         raise InputError(
             f"{bundle.path} is not built for {chip}. Run `kanfif-edge build {bundle.path} --soc {chip}`."

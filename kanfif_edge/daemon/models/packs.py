@@ -45,6 +45,11 @@ class Statement(Versioned):
     members: Dict[str, Member] = Field(max_length=_MOST_FILES)  # in the body's order
     body_sha256: str
 
+    @property
+    def size(self) -> int:
+        """Once unpacked."""
+        return sum(member.size for member in self.members.values())
+
 
 class Head(NamedTuple):
     message: bytes  # what is signed
@@ -110,10 +115,9 @@ def read_head(stream: IO[bytes], origin: Path) -> Head:
     names = set(statement.members)
     if names != set(manifest.files) or not all(map(_is_plain, names)):
         raise _damaged(origin)
-    size = sum(member.size for member in statement.members.values())
-    if size > MOST_UNPACKED_BYTES:
+    if statement.size > MOST_UNPACKED_BYTES:
         raise BundleError(
-            f"{origin} unpacks to {size:,} bytes, over the limit of {MOST_UNPACKED_BYTES:,}. "
+            f"{origin} unpacks to {statement.size:,} bytes, over the limit of {MOST_UNPACKED_BYTES:,}. "
             "Use a smaller model."
         )
     return Head(message, None if signature == _UNSIGNED else signature, statement, manifest)
@@ -137,7 +141,7 @@ def check_pack(path: Path) -> Head:
 def unpack(path: Path, head: Head, folder: Path) -> None:
     """Writes the bundle that `head` states. No file grows past its size, or appears without its hash."""
     folder.mkdir(parents=True, exist_ok=True)
-    needed = 2 * sum(member.size for member in head.statement.members.values())  # with its spare copy
+    needed = 2 * head.statement.size  # with its spare copy
     if shutil.disk_usage(folder).free < needed:
         raise InputError(f"{path} needs {needed / 1e6:.1f} MB once unpacked. Free some space on the disk.")
     with path.open("rb") as stream:

@@ -104,6 +104,7 @@ class Startup:
         if choice.named:
             offer.require_trusted(self._keys, self._store.describe(choice.active))
             offer.require_kind(self.journal.signature, self._store.folder.parent)
+        self._store.require_room({choice.active} - {model_id}, keeper.config.storage.quota_mb, offer.head)
         self._store.stage(offer)
         keeper.change(lambda now: now.switched_to(model_id).but(**names))
         if model_id != choice.active:

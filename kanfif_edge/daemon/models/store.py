@@ -8,10 +8,10 @@ from typing import Iterable, NamedTuple, Sequence
 
 from kanfif_edge.bundle.folder import MANIFEST, Bundle
 from kanfif_edge.bundle.manifest import Manifest, read_manifest
-from kanfif_edge.daemon.config import MB, Config, StorageConfig
+from kanfif_edge.daemon.config import MB, Config
 from kanfif_edge.daemon.models.choice import Choice, read_choice, write_choice
 from kanfif_edge.daemon.models.offers import Offer, id_of
-from kanfif_edge.daemon.models.packs import HEAD, stored_head, unpack
+from kanfif_edge.daemon.models.packs import HEAD, Head, stored_head, unpack
 from kanfif_edge.daemon.state import MODELS, size_on_disk
 from kanfif_edge.errors import BundleError, InputError
 from kanfif_edge.files.atomic import atomic_file, remove_drafts, sync
@@ -119,11 +119,13 @@ class ModelStore:
         """Brings `used` up to date."""
         self.used = self.size() + sum(map(size_on_disk, self.folder.glob("*.npz")))
 
-    def require_room(self, model_ids: Iterable[str], storage: StorageConfig) -> None:
-        needed = (sum(map(self.size, set(model_ids))) + _LEAST_ROOM) / MB
-        if needed > storage.quota_mb:
+    def require_room(self, model_ids: Iterable[str], quota_mb: float, head: Head | None = None) -> None:
+        """For these stored models, and for a pack that is yet to be unpacked."""
+        coming = len(COPIES) * head.statement.size if head else 0
+        needed = (sum(map(self.size, set(model_ids))) + coming + _LEAST_ROOM) / MB
+        if needed > quota_mb:
             raise InputError(
-                f"The models and journal need {needed:.1f} MB, over the quota of {storage.quota_mb:g} MB. "
+                f"The models and journal need {needed:.1f} MB, over the quota of {quota_mb:g} MB. "
                 "Raise `quota_mb` under [storage]."
             )
 

@@ -6,13 +6,14 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
-from kanfif_edge.daemon.config import Config
+from kanfif_edge.daemon.config import MB, Config
 from kanfif_edge.daemon.journal import Event, JournalError
 from kanfif_edge.daemon.models.change import measure_change
 from kanfif_edge.daemon.models.choice import path_text
 from kanfif_edge.daemon.models.commands import Console, Request, console
 from kanfif_edge.daemon.models.offers import Offer, open_offer
-from kanfif_edge.errors import BundleError, CheckError, DeviceError, KanfifError
+from kanfif_edge.daemon.report import read_report
+from kanfif_edge.errors import BundleError, CheckError, DeviceError, InputError, KanfifError
 from kanfif_edge.report.text import printable
 
 _log = logging.getLogger(__name__)
@@ -28,6 +29,7 @@ def update(path: Path, state: Path, config: Config, accept_change: bool = False)
             offer.require_trusted(choice.trusted_keys, store.describe(choice.active))
             offer.require_kind(ground.journal.signature, state)
             origin = "BUNDLE" if offer.head else path_text(path)  # remedies' commands take a folder
+            _require_room(ground, offer, unchanged)
             store.stage(offer)
             if offer.model_id != choice.active:
                 objection = store.as_named(_objection(ground, offer, accept_change), offer.model_id, origin)
@@ -43,6 +45,17 @@ def update(path: Path, state: Path, config: Config, accept_change: bool = False)
         if ground.choice.active != offer.model_id:
             raise CheckError(f"{unchanged} {refusal}")
     return offer
+
+
+def _require_room(ground: Console, offer: Offer, unchanged: str) -> None:
+    """Keeps a pack that is too large from being unpacked. Only a running daemon knows its quota."""
+    status = read_report(ground.state, 0).status if offer.head else None
+    if status:
+        try:
+            kept = {ground.choice.active} - {offer.model_id}
+            ground.store.require_room(kept, status.quota_bytes / MB, offer.head)
+        except InputError as error:
+            raise CheckError(f"{unchanged} {error}") from None
 
 
 def _objection(ground: Console, offer: Offer, accept_change: bool) -> str:

@@ -18,13 +18,11 @@ from kanfif_edge.errors import DeviceError
 from kanfif_edge.runtime.devices import devices_for
 from kanfif_edge.runtime.known_answers import WrongAnswers
 
-BUNDLE = SimpleNamespace(manifest=SimpleNamespace(synthetic=False))
-
 
 class Rig:
     """`broken` holds the devices and models that cannot start."""
 
-    def __init__(self, device, monkeypatch):
+    def __init__(self, device, monkeypatch, first="old"):
         self.now, self.broken, self.workers, self.health = 0.0, set(), [], Health()
         monkeypatch.setattr(keeper_module, "monotonic", lambda: self.now)
         monkeypatch.setattr(discovery, "may_have_npu", lambda: True)
@@ -33,15 +31,17 @@ class Rig:
         self.store.damage.return_value, self.store.repair.return_value = None, 0
         self.store.describe.return_value = None
         config = Config(device=device, healing={"max_restarts": 1})
-        choice = Choice(active="old", named="old", named_path="bundle")
+        choice = Choice(active=first, named=first, named_path="bundle")
         self.keeper = Keeper(config, self.store, choice, self.suspects, self.health)
         self.keeper.start()
 
     def _load(self, model_id, name, config, keys):
+        manifest, is_built = SimpleNamespace(synthetic=False, model_hash=model_id), model_id != "unbuilt"
+        bundle = SimpleNamespace(manifest=manifest, built_socs=["Ascend310"] * is_built)
         for device in devices_for(name):
-            if not {device.name, model_id} & self.broken:
+            if not {device.name, model_id} & self.broken and (is_built or not device.is_chip):
                 self.workers.append(
-                    SimpleNamespace(model_hash=model_id, device=device.name, bundle=BUNDLE, close=mock.Mock())
+                    SimpleNamespace(model_hash=model_id, device=device.name, bundle=bundle, close=mock.Mock())
                 )
                 return Loaded(model_id, self.workers[-1])
         raise DeviceError("It is broken.")
@@ -81,6 +81,15 @@ def test_auto_leaves_an_npu_that_keeps_failing_and_returns_when_it_works(rig):
     assert rig.after(599) == (State.FALLBACK, "old", "cpu")
     assert rig.after(2) == (State.SERVING, "old", "npu")
     assert (rig.health.problems, rig.health.counters["npu_fallbacks"]) == ([], 1)
+
+
+def test_a_model_with_no_om_says_so_and_the_npu_is_tried_as_soon_as_one_comes(monkeypatch):
+    rig = Rig("auto", monkeypatch, "unbuilt")
+    for seconds in (1, 600):
+        assert rig.after(seconds) == (State.FALLBACK, "unbuilt", "cpu")
+        assert "has no .om. Run `kanfif-edge build`" in str(*rig.health.problems)
+    rig.switch("built")
+    assert (rig.after(1), rig.health.problems) == ((State.SERVING, "built", "npu"), [])
 
 
 def test_faults_are_forgiven_after_an_hour(rig):

@@ -39,6 +39,7 @@ T = TypeVar("T")
 _FORGIVEN_AFTER_SECONDS = 3600
 _LONGEST_BACKOFF_SECONDS = 30
 _NPU_REMEDY = "It will be tried again; `kanfif-edge doctor` looks for the cause."
+_BUILD_REMEDY = "Run `kanfif-edge build` on its bundle, and send that with `kanfif-edge update`."
 _SYNTHETIC = Problem(
     "model",
     "",
@@ -147,7 +148,7 @@ class Keeper:
             try:
                 self._serve(self._load(self.choice.active, self.preferred.name))
             except DeviceError as error:
-                self._health.report("npu", f"Running on the CPU until the NPU works. {error}", _NPU_REMEDY)
+                self._report_fallback(f"Running on the CPU until the NPU works. {error}")
 
     def check_files(self, loaded: Loaded) -> bool:
         """Whether the active model's files were intact. Repairs them, and the previous model's."""
@@ -268,15 +269,23 @@ class Keeper:
         self.state, self._backoff = State.FALLBACK if self.npu_fallback else State.SERVING, 1.0
         self._health.resolve("worker")
         _log.info("Model %s is running on %s.", model_hash[:12], device)
-        self.bundle = loaded.model.bundle
+        was_built, self.bundle = self.bundle and self.bundle.built_socs, loaded.model.bundle
         show_doubts(self.bundle.manifest, self._health)
         if self.state is State.SERVING:
             self._health.resolve("npu", "Back on the NPU.")
         elif not was_fallback:
             self._retry_at = monotonic() + self._healing.npu_retry_seconds
             self._health.count("npu_fallbacks")
-            self._health.report("npu", "Running on the CPU, as the NPU failed.", _NPU_REMEDY)
+            self._report_fallback("Running on the CPU, as the NPU failed.")
+        elif self.bundle.built_socs != was_built:
+            self._retry_at = 0.0  # the update may have brought the .om that was lacking
         return old
+
+    def _report_fallback(self, reason: str) -> None:
+        if self.bundle and self.bundle.built_socs:
+            self._health.report("npu", reason, _NPU_REMEDY)
+        else:
+            self._health.report("npu", "Running on the CPU, as the model has no .om.", _BUILD_REMEDY)
 
     def _repair_active(self) -> bool:
         """Whether there was nothing to repair."""

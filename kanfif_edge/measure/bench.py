@@ -32,7 +32,7 @@ def measure_speed(open_model: Callable[[], Model], runs: int, threads: int) -> d
         errors, noise = timer.errors(), describe_noise(end_to_end)
         report = {
             "format_version": FORMAT_VERSION,
-            "passed": all(error <= timer.tolerance[name] for name, error in errors.items()),
+            "passed": all(error.passed for error in errors.values()),
             **describe_subject(model),
             "threads": threads,
             "runs": runs,
@@ -48,7 +48,7 @@ def measure_speed(open_model: Callable[[], Model], runs: int, threads: int) -> d
             if (model.queue.device.kind, model.task.name) == ("npu", "cyclone")
             else None,
             "outputs": {
-                name: {"max_error": finite_or_none(error), "tolerance": timer.tolerance[name]}
+                name: {"max_error": finite_or_none(error.max), "tolerance": error.tolerance}
                 for name, error in errors.items()
             },
             "noisy": noise is not None,

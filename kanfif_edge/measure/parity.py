@@ -40,7 +40,9 @@ def parity_report(
         **describe_subject(model),
         "reference": origin.model_dump(exclude={"format_version"}),
         "samples": len(actual.flags),
-        "smallest_passing_tolerance": finite_or_none(max(agreement.max for agreement in agreements.values())),
+        "smallest_passing_tolerance": finite_or_none(
+            max(each.per_sample.max() for each in agreements.values())
+        ),
         "outputs": {
             name: _describe_output(agreement, actual[name], expected[name])
             for name, agreement in agreements.items()
@@ -62,6 +64,9 @@ def require_fit(reference: Reference, task: Task, label: object) -> None:
 
 
 def _describe_output(agreement: Agreement, actual: np.ndarray, expected: np.ndarray) -> dict[str, Any]:
+    """Where columns have tolerances of their own, the figures are those of the worst one."""
+    column, actual, expected = agreement.column, actual[agreement.cells], expected[agreement.cells]
+    agreement = compare({"": actual}, {"": expected}, {"": agreement.tolerance})[""]
     worst = []
     for sample in np.argsort(-agreement.per_sample, kind="stable")[:_WORST_SAMPLES].tolist():
         got, wanted = np.ravel(actual[sample]), np.ravel(expected[sample])
@@ -72,12 +77,17 @@ def _describe_output(agreement: Agreement, actual: np.ndarray, expected: np.ndar
     return {
         "passed": agreement.passed,
         **{key: finite_or_none(getattr(agreement, key)) for key in ("max", "mean", "bias", "tolerance")},
+        **({} if column is None else {"column": column}),
         "worst": worst,
     }
 
 
 def format_parity(report: dict[str, Any]) -> str:
-    origin, outputs = report["reference"], report["outputs"]
+    origin = report["reference"]
+    outputs = {
+        f"{name}[{each['column']}]" if "column" in each else name: each
+        for name, each in report["outputs"].items()
+    }
     versions = ", ".join(f"{name} {version}" for name, version in origin["versions"].items())
     tf32 = "" if origin["tf32"] is None else f", TF32 {'on' if origin['tf32'] else 'off'}"
     source = (

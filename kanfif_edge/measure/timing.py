@@ -16,7 +16,7 @@ from kanfif_edge.measure.samples import acceptable_reference
 from kanfif_edge.report.results_csv import ResultsCsv
 from kanfif_edge.runtime.known_answers import default_tolerance
 from kanfif_edge.runtime.model import Model
-from kanfif_edge.tasks.agreement import compare
+from kanfif_edge.tasks.agreement import Agreement, compare
 from kanfif_edge.tasks.base import Arrays, Prediction
 
 STAGES = ("read", "check_and_scale", "hand_off", "model", "decode", "write")
@@ -43,7 +43,7 @@ class Timer:
             for name, path in files.items():
                 np.save(path, sample[name])
         self.tolerance = default_tolerance(model.bundle, model.device, origin)
-        self._errors = dict.fromkeys(self.tolerance, 0.0)
+        self._errors: dict[str, Agreement] = {}
         self._unchecked: list[tuple[int, Prediction]] = []
 
     def end_to_end(self, runs: int) -> np.ndarray:
@@ -98,14 +98,15 @@ class Timer:
             self._keep(index, prediction)
         return runs / (perf_counter() - start)
 
-    def errors(self) -> dict[str, float]:
-        """Each output's largest error in any call so far."""
+    def errors(self) -> dict[str, Agreement]:
+        """Each output's worst agreement in any call so far."""
         if self._unchecked:
             indices, predictions = zip(*self._unchecked)
             actual = {name: np.concatenate([each[name] for each in predictions]) for name in self.tolerance}
             expected = {name: self._expected[name][list(indices)] for name in self.tolerance}
             for name, agreement in compare(actual, expected, self.tolerance).items():
-                self._errors[name] = max(self._errors[name], agreement.max)
+                both = agreement, self._errors.get(name, agreement)
+                self._errors[name] = max(both, key=lambda each: each.max / each.tolerance)
             self._unchecked.clear()
         return self._errors
 

@@ -62,6 +62,13 @@ def test_noise_over_a_picture_or_in_one_band_is_flagged():
     assert flags_of(np.concatenate([STORMS[0, :7], NOISE[7:]])) == ("image_noisy",)
 
 
+@pytest.mark.parametrize("where", [np.s_[:, 78:], np.s_[:, :78], np.s_[:, :, 78:], np.s_[:, :, :78]])
+def test_a_half_that_is_noise_is_flagged(where):
+    image = STORMS[0].copy()
+    image[where] = NOISE[where]
+    assert flags_of(image) == ("image_noisy",)
+
+
 def test_inverted_storms_are_flagged():
     assert [flags_of(1 - image) for image in STORMS].count(("image_inverted",)) >= 5  # not the weakest
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from kanfif_edge.daemon.config import InboxConfig
-from kanfif_edge.daemon.cyclone.series import Series, Surveyor, key_of, series_around, window_at
+from kanfif_edge.daemon.cyclone.series import Series, Surveyor, key_of, place, window_at
 from kanfif_edge.daemon.inbox.intake import Intake, Survey
 from kanfif_edge.daemon.inbox.transaction import HISTORY_REVISED, WITHDRAWN, Transaction, checksum_of
 from kanfif_edge.daemon.journal import REVISED, Key, Receipt, Recorder, encode_key
@@ -48,8 +48,9 @@ class StormIntake(Intake):
 
     def take(self, path: Path, transaction: Transaction) -> str | None:
         storm, time, track, *_ = _read(path)
+        time, series = place(storm, time, transaction)
         key, name, is_waiting = key_of(storm, time), name_of(path), path.parent == self._waiting
-        series, image = series_around(storm, time, transaction), _image_of(path, transaction)
+        image = _image_of(path, transaction)
         _require_own_scale(path.parent, image, transaction)
         known, checksum = series.get(time), checksum_of([image])
         receipt = Receipt(name, track, checksum, None, transaction.model_hash)
@@ -94,8 +95,8 @@ class StormIntake(Intake):
         """As in `predict`, the track values are history even where the image is of no use."""
         with suppress(InputError):
             storm, time, track, *_ = _read(path)
-            series, name = series_around(storm, time, transaction), name_of(path)
-            known = series.get(time)
+            time, series = place(storm, time, transaction)
+            known, name = series.get(time), name_of(path)
             if known is None:
                 self._enter(storm, time, Receipt(name, track, None), series, transaction)
             elif was_waiting and known.held == name:
@@ -106,7 +107,7 @@ class StormIntake(Intake):
 
     def must_wait(self, path: Path) -> bool:
         storm, time, *_ = read_observation(path)
-        series = series_around(storm, time, self._journal)
+        time, series = place(storm, time, self._journal)
         return time in series and series[time].held == name_of(path) and not window_at(time, series).rows
 
     def _require_no_worse(self, key: Key, image: np.ndarray, known: Receipt) -> None:

@@ -27,6 +27,7 @@ HISTORY_QUARANTINED = "history_quarantined"
 
 Series = Dict[datetime, Receipt]  # of one storm's name
 
+_SAME_SCAN = timedelta(seconds=10)  # the fastest imagers repeat every 30
 _NEWS = timedelta(days=1)  # a gap is a problem until its storm has results this far beyond it
 
 
@@ -38,6 +39,13 @@ def series_around(storm: str, time: datetime, source: Recorder | Transaction) ->
     """All that the window at `time` can draw on, and all whose windows can draw on that time."""
     receipts = source.receipts_between(key_of(storm, time - LOOKBACK), key_of(storm, time + LOOKBACK))
     return {parse_time(key[1]): receipt for key, receipt in receipts.items()}
+
+
+def place(storm: str, time: datetime, source: Recorder | Transaction) -> tuple[datetime, Series]:
+    """The time that an observation goes under, which is any earlier version's, and its series."""
+    series = series_around(storm, time, source)
+    nearest = min(series, key=lambda when: abs(when - time), default=time)
+    return nearest if abs(nearest - time) <= _SAME_SCAN else time, series
 
 
 def window_at(time: datetime, series: Series, bridge: bool = False) -> History:

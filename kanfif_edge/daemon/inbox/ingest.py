@@ -183,8 +183,7 @@ def _compute(loaded: Loaded, entries: Sequence[Encoded]) -> list[Prediction]:
     """
     model = loaded.model
     first, second = list(model.map(entries)), list(model.map(entries))
-    limits = model.bundle.manifest.tolerance
-    tolerance = limits.fp16 if model.queue.device.fp16 else limits.fp32
+    tolerance = model.bundle.manifest.tolerances("fp16" if model.queue.device.fp16 else "fp32")
     for one, other in zip(first, second):
         require_close(one, other, tolerance, f"The {model.device} worker gave two answers to one sample")
     loaded.probe()

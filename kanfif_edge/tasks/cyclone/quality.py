@@ -138,9 +138,8 @@ def _is_fill(frame: np.ndarray, value: float, span: float) -> bool:
 
 def _roughness(frame: np.ndarray) -> float:
     reach = len(frame) // 3
-    here = frame[:-reach:2, :-reach:2]
-    near = np.abs(frame[1 : 1 - reach : 2, 1 : 1 - reach : 2] - here).sum()
-    distant = np.abs(frame[reach::2, reach::2] - here).sum()
+    near = np.abs(frame[1::2, 1::2] - frame[:-1:2, :-1:2]).mean()
+    distant = np.abs(frame[reach::2, reach::2] - frame[:-reach:2, :-reach:2]).mean()
     return float(near / distant) if distant else 0.0
 
 

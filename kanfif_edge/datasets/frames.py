@@ -35,7 +35,7 @@ def labelled_views(
         active = [
             (name, storm) for name, storm in named if storm.fixes[0].time <= scan.time <= storm.fixes[-1].time
         ]
-        fixes = [(name, storm, *interpolated(storm.fixes, [scan.time])) for name, storm in active]
+        fixes = [(name, storm, interpolated(storm.fixes, [scan.time])[0]) for name, storm in active]
         labelled = [(name, storm, fix.wind_kt) for name, storm, fix in fixes if _is_label(fix)]
         if not labelled:
             continue

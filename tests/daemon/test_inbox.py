@@ -10,6 +10,7 @@ import pytest
 import kanfif_edge
 from kanfif_edge.bundle.folder import Bundle, publish
 from kanfif_edge.daemon.inbox.bell import Bell
+from kanfif_edge.daemon.inbox.folders import SizedFolder
 from tests.commands import invoke
 from tests.daemons import as_archive, assert_same, predicted
 from tests.faults import launcher_with
@@ -159,7 +160,7 @@ def test_a_bad_link_is_quarantined_as_a_link_and_is_a_problem_until_it_is_remove
     private.write_text("for its owner alone")
     private.chmod(0o600)
     (daemon.inbox / "link.npy").symlink_to(os.path.relpath(private, daemon.inbox))
-    daemon.wait_for(lambda: "Rename the file." in daemon.problems("quarantine").get("link.npy", ""))
+    daemon.wait_for(lambda: "not a plain NumPy" in daemon.problems("quarantine").get("link.npy", ""))
     assert (kept.is_symlink(), kept.resolve()) == (True, private)
     kept.unlink()
     daemon.wait_for(lambda: "link.npy" not in daemon.problems("quarantine"))
@@ -206,7 +207,7 @@ def test_history_and_waiting_images_outlast_a_restart(start_daemon, storm, storm
     second.wait_for_results(10)
     second.wait_for(lambda: not any(tmp_path.iterdir()))
     assert_same(second.results(), storm_results)
-    assert "Rename the file." in second.problems("quarantine")["stalled.npy"]
+    assert "cut short" in second.problems("quarantine")["stalled.npy"]
 
 
 def test_the_images_that_open_storms_neither_count_as_waiting_nor_pile_up(
@@ -267,6 +268,24 @@ def test_junk_odd_names_and_faults_of_the_folders_stop_no_good_file(
     daemon.deliver(storm[6:])
     daemon.wait_for_empty_inbox()
     assert_same(daemon.results("ALPHA"), storm_results)
+
+
+def test_a_file_that_takes_the_name_of_one_just_moved_out_is_left(tmp_path, monkeypatch):
+    folder, path = SizedFolder(tmp_path / "waiting"), tmp_path / "a.npy"
+    path.write_text("first")
+    folder.move_in(path, "a.npy")
+    os.link(folder.path("a.npy"), path)
+    folder.move_in(path, "a.npy")
+    assert not path.exists()
+
+    def replace(source, target):
+        os.replace(source, target)  # noqa: PTH105
+        source.write_text("third")
+
+    path.write_text("second")
+    monkeypatch.setattr(type(path), "replace", replace)
+    folder.move_in(path, "a.npy")
+    assert (folder.path("a.npy").read_text(), path.read_text()) == ("second", "third")
 
 
 def test_an_idle_inbox_is_woken_by_a_file_that_is_closed_or_moved_in(tmp_path):

@@ -47,7 +47,11 @@ class StormIntake(Intake):
         return read_observation(path).time.isoformat()
 
     def take(self, path: Path, transaction: Transaction) -> str | None:
-        storm, time, track, *_ = _read(path)
+        try:
+            storm, time, track, *_ = _read(path)
+        except InputError:
+            read_image(path)  # its fault comes first, since no new name would mend that
+            raise
         time, series = place(storm, time, transaction)
         key, name, is_waiting = key_of(storm, time), name_of(path), path.parent == self._waiting
         image = _image_of(path, transaction)

@@ -66,7 +66,10 @@ class SizedFolder:
                 self.discard(name)
                 raise
         else:
-            remove(path)  # renaming does nothing between two links to one file
+            # Renaming does nothing between two links to one file. Any other file there has only just come.
+            with suppress(FileNotFoundError):
+                if os.path.samestat(path.lstat(), target.lstat()):
+                    remove(path)
         self._note(name)
 
     def discard(self, name: str) -> None:

@@ -20,7 +20,7 @@ MAX_OBSERVATION_BYTES = 4 << 20  # an image in the widest float type, with room 
 MAX_STORM_CHARACTERS = 128
 LABELS = ("wind_kt", "rmw_nmi", "r34_nmi", "category")
 
-_NAMING = "lat_lon_t_precategory_pressure_wind_rmw_r34_category_NAME_YYYYMMDDHH[_rotate90].npy"
+NAMING = "lat_lon_t_precategory_pressure_wind_rmw_r34_category_NAME_YYYYMMDDHH[_rotate90].npy"
 _NAME = re.compile(r"((?:[^_]*_){9})(.+)_([0-9]{10})(?:_([^_]*rotate.*))?\.npy", re.IGNORECASE | re.DOTALL)
 
 
@@ -35,7 +35,7 @@ class Observation(NamedTuple):
 def parse_name(name: str) -> Observation:
     match = _NAME.fullmatch(name)
     if not match:
-        raise InputError(f"The name does not follow {_NAMING}. Rename the file.")
+        raise InputError(f"The name does not follow {NAMING}. Rename the file.")
     numbers, storm, stamp, rotation = match.groups()
     fields = numbers.split("_")
     try:
@@ -43,7 +43,7 @@ def parse_name(name: str) -> Observation:
         labels = {label: float(field or "nan") for label, field in zip(LABELS, fields[5:])}
         time = _from_stamp(stamp)
     except ValueError as error:
-        raise InputError(f"The name does not follow {_NAMING} ({error}). Rename the file.") from None
+        raise InputError(f"The name does not follow {NAMING} ({error}). Rename the file.") from None
     known = {label: value for label, value in labels.items() if math.isfinite(value)}
     return Observation(storm, time, track, known, rotation or "")
 

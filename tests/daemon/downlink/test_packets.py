@@ -154,6 +154,7 @@ def test_cuts_and_noise_never_give_a_wrong_result(results, place, cut, noise):
     results = numbered(results)
     stream = packed(results)
     assert all(each in as_sent(results) for each in unpacked(stream[:place] + noise + stream[place + cut :]))
+    assert unpacked(stream + noise) == as_sent(results)
 
 
 def test_a_lost_middle_segment_does_not_shorten_a_name():

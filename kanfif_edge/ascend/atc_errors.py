@@ -66,11 +66,13 @@ DIAGNOSES = (
         "E19010 E16002",
         "This CANN has no parser for an operator at this opset",
         "Upgrade CANN, or replace that layer; `kanfif-edge inspect` lists the operators",
+        True,
     ),
     Diagnosis(
         "E10016 E10017",
         "ATC did not find an input or node that it was told of",
         "Convert the checkpoint again, with input names of letters, digits and underscores",
+        True,
     ),
     Diagnosis(
         "E10001 E10002 E10003 E20101 EC0005",

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import json
+import shlex
 from pathlib import Path
 from typing import Optional
 
@@ -37,4 +38,5 @@ def command(
     if failed:
         spare = "" if "Python" in failed else " `--device cpu` needs none of them."
         raise CheckError(f"This machine cannot run on the NPU yet: {', '.join(failed)} failed.{spare}")
-    typer.echo(f"Ready. Next: kanfif-edge qualify {bundle or 'BUNDLE'} -o report.zip", err=True)
+    name = shlex.quote(str(bundle or "BUNDLE"))
+    typer.echo(f"Ready. Next: kanfif-edge qualify {name} -o report.zip", err=True)

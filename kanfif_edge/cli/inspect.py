@@ -40,6 +40,8 @@ def _inspect(path: Path, soc: str | None, shapes: list[str], form: str | None) -
     from kanfif_edge.ascend.om_report import inspect_built, inspect_om
     from kanfif_edge.bundle.folder import Bundle
 
+    if not path.exists():  # before the import that a board lacks
+        raise InputError(f"{path} does not exist. Name a bundle folder, an .onnx file or an .om.")
     if shapes and (path.is_dir() or is_om(path)):
         raise InputError(f"The shapes of {path} are fixed. --input-shape is for an ONNX file.")
     if form and not path.is_dir():

@@ -148,10 +148,11 @@ class _Run:
         self._runtimes = [
             each["name"] for each in checks if each["name"] in RUNTIMES and each["status"] == "ok"
         ]
-        troubles = [
-            f"{each['name']}: {each['detail']} {each['fix']}" for each in checks if each["status"] == "fail"
-        ]
-        return Step(status="failed" if troubles else "passed", detail=" ".join(troubles) or "Ready.")
+        failures, warnings = (
+            " ".join(f"{c['name']}: {c['detail']} {c['fix']}" for c in checks if c["status"] == wanted)
+            for wanted in ("fail", "warn")
+        )
+        return Step(status="failed" if failures else "passed", detail=failures or warnings or "Ready.")
 
     def _use_the_fastest(self, bundle: Bundle, forms: Forms) -> None:
         chosen = next(iter(sound_trials(self.report)), None)

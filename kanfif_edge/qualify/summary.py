@@ -35,9 +35,9 @@ def is_qualified(report: Report) -> bool:
 
 def summary_text(report: Report) -> str:
     verdict = "QUALIFIED" if is_qualified(report) else "NOT QUALIFIED"
+    subject = f"{report.task} bundle {report.identity[:12]} on {report.soc or 'no NPU'}"
     lines = [
-        f"{verdict}: {report.task or 'no'} bundle {report.identity[:12]} on {report.soc or 'no NPU'}, "
-        f"{report.started}",
+        f"{verdict}: {subject if report.task else 'no bundle'}, {report.started}",
         *_wrapped(", ".join(f"{name} {version}" for name, version in report.versions.items())),
         *_wrapped(report.fault),
         *(["The run did not finish. The same command resumes it."] if report.ended != "finished" else []),
@@ -105,8 +105,11 @@ def _forms(report: Report) -> Iterator[str]:
 
 
 def _checks(report: Report) -> Iterator[str]:
+    shown = ["stages", "daemon", "profile"]
+    if not is_qualified(report):
+        shown.append("doctor")  # its warnings may be the cause
     for name, step in report.steps.items():
-        if name.split()[0] in ("stages", "daemon", "profile") and step.status != "failed":
+        if name.split()[0] in shown and step.status != "failed":
             yield from _wrapped(f"{name}: {step.detail}")
     for label, key, unit in (("Temperature", "temperature_c", "C"), ("Power", "power_w", "W")):
         values = [getattr(each, key) for each in report.readings if getattr(each, key) is not None]

@@ -111,6 +111,7 @@ def test_the_first_wrong_stage_is_named_and_nothing_is_chosen(bundle, tmp_path, 
     result = invoke("qualify", bundle, "-o", tmp_path / "report.zip", "--with-model")
     files, report, _ = read(tmp_path / "report.zip")
     assert result.returncode == 1 and "Parity fails" in result.stdout
+    assert "\ndoctor: " in result.stdout
     assert re.search(r"first wrong stage is node \S+ \(Tanh\)", report["steps"]["stages default"]["detail"])
     assert Bundle(bundle).manifest.choices == {}
     assert files["bundle/model.onnx"] == (bundle / "model.onnx").read_bytes()
@@ -164,7 +165,7 @@ def test_a_runtime_that_keeps_hanging_is_given_up_and_a_new_om_is_tried_afresh(
     assert tried[3:] == [forms[1]]
 
 
-@pytest.mark.parametrize(("code", "first", "again"), [("EC0010", 2, 2), ("E19999", 6, 0)])
+@pytest.mark.parametrize(("code", "first", "again"), [("EC0010", 2, 2), ("E19010", 6, 0)])
 def test_a_resumed_run_builds_again_unless_the_graph_was_at_fault(
     bundle, tmp_path, monkeypatch, quick_board, code, first, again
 ):
@@ -228,6 +229,7 @@ def test_inspect_follows_the_choice_and_estimates_on_a_board_before_any_build(bu
     assert inspect("--soc", "310")["source"].endswith("model.onnx")
     monkeypatch.setattr("kanfif_edge.cli.inspect.find_spec", lambda _: None)
     assert inspect()["chips"][SOC]["estimated_ms"] == wanted["chips"][SOC]["estimated_ms"]
+    assert "an .om" in invoke("inspect", bundle / "mistyped.om").stderr
 
 
 def test_a_hung_compiler_ends_with_the_time(bundle, tmp_path, quick_board):

@@ -24,6 +24,7 @@ from kanfif_edge.daemon.http.markup import (
 from kanfif_edge.daemon.http.page import Section, View
 from kanfif_edge.report.flags import in_words
 from kanfif_edge.report.text import printable
+from kanfif_edge.tasks.cyclone.observation import NAMING
 
 _OPEN_CHARTS = 2
 _HEADINGS = ("Storm", "Wind,&nbsp;kt", "6&nbsp;h", "24&nbsp;h", "Age")
@@ -45,8 +46,8 @@ _GAUGES = {
 def section(view: View) -> Section:
     return Section(
         _storms(view),
-        "One .npy or .npz file for each storm every 3 hours, as in a dataset. "
-        "A storm's first result comes with its third observation.",
+        f"One .npy for each storm every 3 hours, named {NAMING.replace('[_rotate90]', '')}, or an .npz with "
+        "storm, time, track and image. A storm's first result comes with its third observation.",
     )
 
 

@@ -206,6 +206,7 @@ def test_trouble_shows_on_the_page_in_the_metrics_and_in_readiness(stage):
     text = text_of(page.partition("<main>")[2])
     assert text.startswith("kanfif-edge is degraded 0.npy : <b> failed. Mend it.") and "8.npy" in text
     assert "Inbox /srv/<inbox> What to put there One .npy" in text and "06:05 info <i> started." in text
+    assert "_NAME_YYYYMMDDHH.npy" in text
     assert f"http://127.0.0.1:{service.port}/v2/models/kanfif/infer" in text
     assert samples["kanfif_problems_of_kind", "quarantine"] == 9
     assert samples["kanfif_temperature_celsius",] == 61 and samples["kanfif_reverts_total",] == 2

@@ -6,6 +6,7 @@ import re
 
 _WORDS = {
     "suspect": "Suspect: the device failed a check after computing it",
+    "superseded": "A later file took its name before this was acknowledged",
     "revised": "Revised since it was first computed",
     "synthetic_model": "No real estimate: the model was trained on synthetic data",
     "outside_fp16_range": "The input is outside the range over which FP16 was proved",

@@ -1,5 +1,6 @@
 """The reader and the synthetic writer, against the netCDF4 library."""
 
+import gzip
 import shutil
 from datetime import datetime
 
@@ -138,6 +139,8 @@ def test_other_radar_formats_are_told_what_they_are(tmp_path):
     (tmp_path / "classic.nc").write_bytes(b"CDF\x01 Conventions CF/Radial")
     with h5py.File(tmp_path / "radial.nc", "w") as file:
         file["time"], file["sweep_start_ray_index"], file["DBZ"] = np.arange(720), [0], np.zeros((720, 9))
-    for name, kind in {"level2": "NEXRAD", "classic.nc": "CfRadial", "radial.nc": "CfRadial"}.items():
+    (tmp_path / "old.gz").write_bytes(gzip.compress((tmp_path / "level2").read_bytes()))
+    kinds = {"level2": "NEXRAD", "old.gz": "NEXRAD", "classic.nc": "CfRadial", "radial.nc": "CfRadial"}
+    for name, kind in kinds.items():
         with pytest.raises(InputError, match=f"{kind}.*not a TorNet sample"):
             read_header(tmp_path / name)

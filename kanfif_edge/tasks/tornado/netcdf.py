@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import contextmanager
+import zlib
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple
@@ -90,6 +91,8 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _refuse_other_radar(name: str, opening: bytes) -> None:
+    with suppress(zlib.error):  # the archive's older files are gzipped
+        opening = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(opening, len(opening))
     if opening.startswith((b"AR2V", b"ARCHIVE2")):
         raise _not_tornet(name, "a NEXRAD Level II")
     if opening.startswith(b"CDF") and b"radial" in opening.lower():

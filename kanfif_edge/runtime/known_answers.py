@@ -12,7 +12,7 @@ from kanfif_edge.bundle.reference import Origin
 from kanfif_edge.errors import DeviceError
 from kanfif_edge.runtime.devices import find_device
 from kanfif_edge.runtime.runner import Runner
-from kanfif_edge.tasks.agreement import Agreement, compare, misses
+from kanfif_edge.tasks.agreement import Agreement, Allowed, compare, misses
 from kanfif_edge.tasks.base import Arrays, Task
 
 MOST_UNCHECKED_CALLS = 16  # a chip gives a known answer after this many calls
@@ -22,10 +22,9 @@ class WrongAnswers(DeviceError):
     """A device ran, but missed the bundle's known answers."""
 
 
-def default_tolerance(bundle: Bundle, device: str, origin: Origin) -> dict[str, float]:
+def default_tolerance(bundle: Bundle, device: str, origin: Origin) -> Allowed:
     """That of the coarser side. TF32 has FP16's ten bits of precision."""
-    tolerance = bundle.manifest.tolerance
-    return tolerance.fp16 if find_device(device).fp16 or origin.tf32 else tolerance.fp32
+    return bundle.manifest.tolerances("fp16" if find_device(device).fp16 or origin.tf32 else "fp32")
 
 
 class KnownAnswers:
@@ -66,7 +65,7 @@ class SpotCheck:
     """One known answer at a time, cheap enough to run between users' calls."""
 
     def __init__(
-        self, task: Task, samples: Sequence[tuple[list[np.ndarray], Arrays]], tolerance: Mapping[str, float]
+        self, task: Task, samples: Sequence[tuple[list[np.ndarray], Arrays]], tolerance: Allowed
     ) -> None:
         self._task, self._samples, self._tolerance = task, cycle(samples), tolerance
 
@@ -79,11 +78,12 @@ class SpotCheck:
 def require_close(
     actual: Mapping[str, np.ndarray],
     expected: Mapping[str, np.ndarray],
-    tolerance: Mapping[str, float],
+    tolerance: Allowed,
     fault: str,
 ) -> None:
     """Raises WrongAnswers, beginning with `fault`, unless the outputs agree."""
     for name, allowed in tolerance.items():
         one, other = actual[name], expected[name]
         if one.tobytes() != other.tobytes() and not np.allclose(one, other, 0, allowed, equal_nan=True):
-            raise WrongAnswers(f"{fault}: {name} is off by over {allowed:.3g}.")
+            for missed in misses(compare(actual, expected, {name: allowed})):  # slower, but names the column
+                raise WrongAnswers(f"{fault}: {missed}.")

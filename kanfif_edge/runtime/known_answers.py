@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from itertools import cycle
 from typing import Mapping, Sequence
 
@@ -41,9 +42,10 @@ class KnownAnswers:
         agreements = compare(actual, self._expected, self._tolerance)
         missed = misses(agreements)
         if missed:
+            path = shlex.quote(str(self._bundle.path))
             raise WrongAnswers(
                 f"The {self._device} device fails the bundle's known answers: {missed[0]}. "
-                f"`kanfif-edge parity {self._bundle.path} --device {self._device}` shows the errors."
+                f"`kanfif-edge parity {path} --device {self._device}` shows the errors."
             )
         return agreements
 

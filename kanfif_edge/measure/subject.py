@@ -21,6 +21,7 @@ def describe_subject(model: Model) -> dict[str, Any]:
     return {
         "device": model.device,
         "simulated": device.simulated,
+        "form": device.form if device.fp16 else None,
         "runtime": model.queue.runtime,
         "chip": npu and {"soc": npu.soc, "driver": npu.driver_version},
         "bundle": {
@@ -44,7 +45,8 @@ def describe_subject(model: Model) -> dict[str, Any]:
 
 def subject_lines(report: dict[str, Any]) -> list[str]:
     bundle, machine, chip = report["bundle"], report["machine"], report["chip"]
-    device = ", ".join(filter(None, [report["device"], chip and chip["soc"], report["runtime"]]))
+    form = report["form"] and f"the {report['form']} form"
+    device = ", ".join(filter(None, [report["device"], chip and chip["soc"], report["runtime"], form]))
     if report["simulated"]:
         device += ": the NPU's rounding, simulated on the CPU"
     synthetic = ", trained on synthetic data" if bundle["synthetic"] else ""

@@ -30,7 +30,7 @@ def test_the_default_run_supports_every_percentile_and_names_its_subject(cyclone
 def test_sim_is_never_presented_as_an_npu(cyclone_bundle):
     result = invoke("bench", cyclone_bundle, "--device", "sim", "--runs", 11)
     assert result.returncode == 0
-    assert "simulated on the CPU" in result.stdout
+    assert "simulated on the CPU" in result.stdout and "the default form" in result.stdout
     assert "14.41" not in result.stdout
     assert "nothing of an NPU's speed" in result.stderr
     assert "p90 needs 64" in result.stderr

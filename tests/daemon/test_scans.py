@@ -5,6 +5,8 @@ import io
 import shutil
 from datetime import timedelta
 
+import h5py
+import numpy as np
 import pytest
 
 from kanfif_edge.bundle.manifest import manifest_bytes, parse_manifest
@@ -116,6 +118,25 @@ def retuned(bundle, path):
     return path
 
 
+def test_a_waiting_scans_faults_are_said_once_its_bulletin_comes(start, bulletins, tmp_path):
+    daemon = start()
+    clear = write_sector(tmp_path, START + timedelta(hours=2), (19, 134), [])
+    blank = tmp_path / "blank_20240801_0400.nc"
+    with h5py.File(blank, "w") as file:
+        file["lat"], file["lon"] = np.arange(5, 30, 0.1), np.arange(120, 145, 0.1)
+        file["tbb_13"] = np.full((250, 250), np.nan)
+    give(daemon, clear, blank)
+    give(daemon, bulletins)
+    daemon.wait_for(lambda: blank.name in daemon.quarantined() and len(daemon.problems("scan")) == 2)
+
+    # Trying it again neither counts it again, nor ages the bulletins of an earlier time.
+    earlier = write_bulletins(tmp_path / "b.csv", "storm,time,lat,lon\nWP09,2024-07-12T00:00Z,22,132\n")
+    give(daemon, earlier)
+    give(daemon, *write_scans(tmp_path, [1], START - timedelta(days=20)))
+    assert [result.key[0] for result in daemon.results()] == ["WP09"]
+    assert (daemon.metric("missed_fixes_total"), waiting(daemon)) == (2, [clear.name])
+
+
 def test_what_gives_no_fix_is_said_and_little_is_kept(start, scans, bulletins, tmp_path):
     daemon = start(config={"inbox.patience_seconds": 0.1})
     clear = write_sector(tmp_path, START + timedelta(hours=2), (19, 134), [])
@@ -128,6 +149,8 @@ def test_what_gives_no_fix_is_said_and_little_is_kept(start, scans, bulletins, t
     give(daemon, *later)
     daemon.wait_for_log("has no active storm in view", 34)
     daemon.wait_for(lambda: waiting(daemon) == [path.name for path in later[2:]])
+    daemon.wait_for_log("Deleted", 3)
+    daemon.wait_for(lambda: clear.name in daemon.problems("lost").get("waiting/", ""))
 
     give(daemon, scans[0])
     with Journal(daemon.state) as journal:

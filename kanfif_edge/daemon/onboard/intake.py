@@ -40,6 +40,10 @@ class ScanIntake(Intake):
 
     suffixes = ("",)  # bulletins go by many names
 
+    @property
+    def _waiting(self) -> Path:
+        return self._journal.path.with_name(WAITING)
+
     def order(self, path: Path) -> str:
         """Bulletins by name, and then scans by time. A bulletin counts only from when it was received."""
         return f"1 {_scans(path)[0].time.isoformat()}" if is_scan_name(path.name) else f"0 {path.name}"
@@ -55,7 +59,7 @@ class ScanIntake(Intake):
             self._take_bulletins(path, transaction)
             return None
         scans = _scans(path)
-        outcomes = [_take_scan(scan, transaction) for scan in scans]
+        outcomes = [self._take_scan(scan, transaction) for scan in scans]
         for scan, outcome in zip(scans, outcomes):
             transaction.on_commit.append(partial(_report, scan, outcome))
         misses = [miss for outcome in outcomes for miss in outcome.values()]
@@ -67,7 +71,8 @@ class ScanIntake(Intake):
         damage = [miss.reason for miss in misses if miss and miss.is_damaged]
         if damage:
             raise InputError(f"{damage[0]} Send a sound copy.")
-        return notes.hold(transaction, entry)
+        missed = sorted({label for outcome in outcomes for label in outcome})
+        return notes.hold(transaction, entry._replace(missed=missed))
 
     def _take_bulletins(self, path: Path, transaction: Transaction) -> None:
         try:
@@ -81,10 +86,34 @@ class ScanIntake(Intake):
         transaction.on_commit.append(lambda health: health.count("bulletins", count))
         # Here and now, so that they come before any newer scan.
         for entry in sorted(notes.waiting_in(transaction)):
-            with suppress(InputError, FileNotFoundError):
-                for scan in _scans(named(self._journal.path.with_name(WAITING), entry.name)):
-                    if None in _take_scan(scan, transaction).values():
-                        notes.hold(transaction, entry._replace(has_fix=True))
+            with suppress(FileNotFoundError):
+                self._try_again(entry, transaction)
+
+    def _try_again(self, entry: notes.WaitingScan, transaction: Transaction) -> None:
+        """A scan with a new fault becomes due, so that `take` reports it or has it quarantined."""
+        try:
+            scans = _scans(named(self._waiting, entry.name))
+            outcomes = [each for scan in scans for each in self._take_scan(scan, transaction).items()]
+        except InputError:
+            transaction.due.append(entry.name)
+            return
+        if any(miss is None for _, miss in outcomes):
+            notes.hold(transaction, entry._replace(has_fix=True))
+        elif any(label not in entry.missed for label, _ in outcomes):
+            transaction.due.append(entry.name)
+
+    def _take_scan(self, scan: Scan, transaction: Transaction) -> _Outcomes:
+        task, kept = transaction.task, notes.bulletins_in(transaction)
+        assert isinstance(task, OnboardTask)
+        storms = active_storms(Bulletins(kept), scan.time)
+        if not storms:
+            return {}
+        # Only a new scan, with a bulletin that vouches for its date, tells which bulletins are old.
+        if scan.paths[0].parent != self._waiting:
+            notes.forget_bulletins(transaction, kept, scan.time)
+        with scan.open(task.view.bands) as opened:
+            outcomes = {storm.label: _take_storm(task, opened, storm, transaction) for storm in storms}
+        return {label: miss for label, miss in outcomes.items() if miss is None or miss.is_covered}
 
     def _evict(self, health: Health) -> None:
         """Fixes come too often to keep until the quota is full, so old ones go once the ground has them."""
@@ -100,12 +129,10 @@ class ScanIntake(Intake):
 
     def survey(self) -> Survey:
         """A waiting scan that gave a fix stays a moment more, for the bulletins of its other storms."""
-        waiting = notes.waiting_in(self._journal)
-        fixed = {entry.name for entry in waiting if entry.has_fix}
-        return Survey(openings={entry.name for entry in waiting}, makeshift=fixed)
+        return Survey(makeshift={entry.name for entry in notes.waiting_in(self._journal) if entry.has_fix})
 
     def must_wait(self, path: Path) -> bool:
-        return name_of(path) in self.survey().openings
+        return any(entry.name == name_of(path) for entry in notes.waiting_in(self._journal))
 
 
 def _scans(path: Path) -> list[Scan]:
@@ -117,18 +144,6 @@ def _scans(path: Path) -> list[Scan]:
 def _scans_of_version(path: Path, version: tuple[int, ...]) -> list[Scan]:
     """`order` and `take` both need a file's header."""
     return find_scans([path]).scans
-
-
-def _take_scan(scan: Scan, transaction: Transaction) -> _Outcomes:
-    task, kept = transaction.task, notes.bulletins_in(transaction)
-    assert isinstance(task, OnboardTask)
-    storms = active_storms(Bulletins(kept), scan.time)
-    if not storms:
-        return {}
-    notes.forget_bulletins(transaction, kept, scan.time)  # only now, when a bulletin vouches for its date
-    with scan.open(task.view.bands) as opened:
-        outcomes = {storm.label: _take_storm(task, opened, storm, transaction) for storm in storms}
-    return {label: miss for label, miss in outcomes.items() if miss is None or miss.is_covered}
 
 
 def _take_storm(task: OnboardTask, scan: OpenScan, storm: Storm, transaction: Transaction) -> Miss | None:

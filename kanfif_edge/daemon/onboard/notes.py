@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 from datetime import datetime, timedelta
-from typing import Any, Iterable, NamedTuple
+from functools import partial
+from typing import Any, Iterable, NamedTuple, Sequence
 
 import numpy as np
 
 from kanfif_edge.daemon.config import MB
 from kanfif_edge.daemon.inbox.transaction import Transaction
 from kanfif_edge.daemon.journal import Journal
+from kanfif_edge.daemon.status import Health
 from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.onboard.bulletins import CURRENT_FOR, Bulletin
 from kanfif_edge.tasks.onboard.fixes import Memories
@@ -20,6 +23,10 @@ BULLETINS, MEMORIES, WAITING = (("onboard", name) for name in ("bulletins", "mem
 MOST_BULLETINS = 10_000
 LATEST_SCAN = timedelta(days=7)  # how far behind the others a scan may come and still find its bulletins
 MOST_WAITING, MOST_WAITING_BYTES = 32, 256 * MB
+
+_FOLDER = "waiting/"
+
+_log = logging.getLogger(__name__)
 
 
 def bulletins_in(transaction: Transaction) -> list[Bulletin]:
@@ -82,6 +89,7 @@ class WaitingScan(NamedTuple):
     name: str
     size: int
     has_fix: bool = False
+    missed: Sequence[str] = ()  # the storms that it is already reported to give no fix of
 
 
 def waiting_in(source: Transaction | Journal) -> list[WaitingScan]:
@@ -97,9 +105,25 @@ def hold(transaction: Transaction, scan: WaitingScan) -> str:
     while waiting[1:] and (
         len(waiting) > MOST_WAITING or sum(each.size for each in waiting) > MOST_WAITING_BYTES
     ):
-        transaction.released.append(waiting.pop(0).name)
+        oldest = waiting.pop(0)
+        transaction.released.append(oldest.name)
+        if not oldest.has_fix:
+            transaction.on_commit.append(partial(_report_deleted, oldest))
     transaction.notes[WAITING] = waiting
     return scan.name
+
+
+def _report_deleted(scan: WaitingScan, health: Health) -> None:
+    """One problem stands for them all, or a season with no storm would push out every other event."""
+    _log.warning("Deleted %r, of %s, which had given no fix.", scan.name, scan.time)
+    if all(problem.subject != _FOLDER for problem in health.of_kind("lost")):
+        health.report(
+            "lost",
+            f"Scans that gave no fix were deleted, beginning with {scan.name}, of {scan.time}, "
+            f"since only {MOST_WAITING}, or {MOST_WAITING_BYTES // MB} MB, can wait for a bulletin.",
+            "If there was a storm, send its bulletin and those scans again. Then run `kanfif-edge dismiss`.",
+            _FOLDER,
+        )
 
 
 def release(transaction: Transaction, scan: WaitingScan) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 DEGREES_PER_PIXEL = 0.05
 _EARTH_KM, _ORBIT_KM = 6371.0, 42164.0
 _EYE_HEIGHT_KM = 10.0  # about where an eye's outline is seen
+_GRAZING_ZENITH = 86  # degrees; a little further, an eye is seen against space
 _NODES = 9  # along each side of a grid
 _SLACK = 3  # pixels around a box, for the curve between the points that it is found from
 
@@ -148,10 +149,9 @@ def parallax(place: Place, satellite_lon: float) -> tuple[float, float]:
     import pyproj
 
     lat, lon = place
-    zenith = min(zenith_angle(place, satellite_lon), 80)  # the shift has no limit at the limb
+    zenith = math.radians(min(zenith_angle(place, satellite_lon), _GRAZING_ZENITH))
+    arc = math.asin((1 + _EYE_HEIGHT_KM / _EARTH_KM) * math.sin(zenith)) - zenith
     earth = pyproj.Geod(ellps="WGS84")
     towards, _, _ = earth.inv(lon, lat, satellite_lon, 0)
-    seen_lon, seen_lat, _ = earth.fwd(
-        lon, lat, towards + 180, 1000 * _EYE_HEIGHT_KM * math.tan(math.radians(zenith))
-    )
+    seen_lon, seen_lat, _ = earth.fwd(lon, lat, towards + 180, 1000 * _EARTH_KM * arc)
     return seen_lat - lat, (seen_lon - lon + 180) % 360 - 180

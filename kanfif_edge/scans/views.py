@@ -75,7 +75,8 @@ def view_storm(
         if not shows_storm(cloud if side >= CLOUD_SIDE else window[0].sample(grid_around(seen, CLOUD_SIDE))):
             flags, fault = (*flags, NO_STORM), "shows no storm-like cloud within 3 degrees of"
     if fault:
-        fault = f"The scan of {scan.name} {fault} the storm's position, {lat:.1f} N {lon:.1f} E."
+        position = f"{abs(lat):.1f} {'S' if lat < 0 else 'N'} {abs(lon):.1f} {'W' if lon < 0 else 'E'}"
+        fault = f"The scan of {scan.name} {fault} the storm's position, {position}."
     centre = "eye" if eye else "guess"
     return View(None if fault else kelvin, time, lat, lon, centre, flags, fault, covered or GAPS in flags)
 

@@ -74,6 +74,7 @@ def test_a_name_finds_its_invest_days_and_not_its_numbers_next_storm(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
+        ("AL, 13, 202309020828, 30, AMSU, IP, , 984N, 1849W, , 1, 40\n", "an a-deck, a b-deck, TCVitals"),
         ("storm,time\nA,2024-08-01T00:00Z\n", "none of the columns"),
         ("storm,time,wind_kt\nA,2024-08-01T00:00Z,900\n", "line 2, column wind_kt"),
         ("storm,time,wind_kt,received\nA,2024-08-01T06:00Z,50,2024-08-01T00:00Z\n", "before `time`"),

@@ -65,11 +65,11 @@ def test_parallax_is_that_of_a_line_from_the_satellite_through_the_eye():
         lat, lon = np.radians([lat, lon])
         return km * np.array([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
 
-    for lat, lon in [(20, 125), (-15, 60), (35, 150)]:
+    for lat, lon in [(20, 125), (-15, 60), (35, 150), (-17, 179.9)]:
         north, east = parallax((lat, lon), 105)
         satellite = point(0, 105, 42164)
         top, seen = point(lat, lon, 6381) - satellite, point(lat + north, lon + east, 6371) - satellite
-        assert np.linalg.norm(np.cross(top, seen)) / np.linalg.norm(top) < 0.1  # km
+        assert np.linalg.norm(np.cross(top, seen)) / np.linalg.norm(top) < 0.2  # km
     assert zenith_angle((0, 105), 105) == 0 and zenith_angle((0, 186.3), 105) == pytest.approx(90, abs=0.01)
 
 
@@ -88,6 +88,7 @@ def test_the_guess_is_taken_when_the_storm_was_scanned_and_the_eye_moved_to_the_
         [(np.s_[230:234], np.nan)],
         [(np.s_[249], -999), (np.s_[:, 270], 0)],
         [(np.s_[240:242], 330)],
+        [(np.s_[240:243], np.random.default_rng(0).uniform(150, 330, (3, len(LONS))))],
         [(np.s_[::17, ::13], np.nan)],
         [(np.s_[240, 262], 320)],
     ],

@@ -54,7 +54,11 @@ def read_bulletins(path: Path) -> list[Bulletin]:
             return _deck(path.name, split_rows(path.name, content, separator))
         if any(_VITALS.match(" ".join(cells).upper()) for _, cells in rows):
             return _vitals(path.name, split_rows(path.name, content, separator))
-    return _table(Table(path.name, content, ("storm", "time"), (*_LIMITS, "received")), path.name)
+    try:
+        table = Table(path.name, content, ("storm", "time"), (*_LIMITS, "received"))
+    except InputError as error:
+        raise InputError(f"Bulletins are an a-deck, a b-deck, TCVitals or a CSV. As a CSV, {error}") from None
+    return _table(table, path.name)
 
 
 def _table(table: Table, name: str) -> list[Bulletin]:

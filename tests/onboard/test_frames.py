@@ -20,6 +20,7 @@ def test_a_storm_keeps_its_hemisphere_from_when_it_is_known(tmp_path, caplog):
     assert "gives no wind_kt" in caplog.text
     rows[1]["lat"] = -15
     assert lats_of(write_rows(tmp_path / "f.csv", rows)) == [0, -15, -15, 0]
+    assert "2 frame(s) have no latitude" in caplog.text
 
 
 def test_a_row_pasted_twice_counts_once_and_a_letter_is_no_sign(tmp_path):

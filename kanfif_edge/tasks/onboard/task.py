@@ -204,9 +204,12 @@ class OnboardTask(Task):
                 "%s has nothing under the name or code %s.", bulletins, ", ".join(map(repr, unknown[:9]))
             )
         run = FrameRun(self, frames, received)
-        if set(run.lats.values()) == {None}:
-            log.info(
-                "No frame has a latitude, so each is taken as northern. Give `lat` for a southern storm."
+        unplaced = sum(lat is None for lat in run.lats.values())
+        if unplaced:
+            log.log(
+                logging.WARNING if any(lat and lat < 0 for lat in run.lats.values()) else logging.INFO,
+                "%d frame(s) have no latitude, and are taken as northern. Give `lat` for a southern storm.",
+                unplaced,
             )
         entries: list[Item | Skipped] = [*faults, *run.items]
         return Scan(len(entries), iter(entries), run.follow)

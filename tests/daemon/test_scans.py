@@ -152,6 +152,11 @@ def test_what_gives_no_fix_is_said_and_little_is_kept(start, scans, bulletins, t
     daemon.wait_for_log("Deleted", 3)
     daemon.wait_for(lambda: clear.name in daemon.problems("lost").get("waiting/", ""))
 
+    assert invoke("dismiss", "--state", daemon.state).returncode == 0
+    give(daemon, write_sector(tmp_path, START + timedelta(days=7), (19, 134), []))
+    daemon.wait_for_log("Deleted", 4)
+    assert not daemon.problems("lost"), "a quiet ocean is no fault"
+
     give(daemon, scans[0])
     with Journal(daemon.state) as journal:
         early = journal.notes("onboard")

@@ -114,9 +114,9 @@ def hold(transaction: Transaction, scan: WaitingScan) -> str:
 
 
 def _report_deleted(scan: WaitingScan, health: Health) -> None:
-    """One problem stands for them all, or a season with no storm would push out every other event."""
+    """A quiet ocean is no fault. One problem stands for all the scans that missed an active storm."""
     _log.warning("Deleted %r, of %s, which had given no fix.", scan.name, scan.time)
-    if all(problem.subject != _FOLDER for problem in health.of_kind("lost")):
+    if scan.missed and all(problem.subject != _FOLDER for problem in health.of_kind("lost")):
         health.report(
             "lost",
             f"Scans that gave no fix were deleted, beginning with {scan.name}, of {scan.time}, "

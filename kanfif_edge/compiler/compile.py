@@ -24,6 +24,7 @@ from kanfif_edge.compiler.forms import Plan, default_plan, other_plans
 from kanfif_edge.compiler.lowering import lower
 from kanfif_edge.compiler.npu_graph import Proved, lower_for_npu, prove, require_clean_lint, tensor_sizes
 from kanfif_edge.compiler.options import Options
+from kanfif_edge.compiler.passes.fp16 import LARGEST
 from kanfif_edge.compiler.precision import Precision
 from kanfif_edge.compiler.probes import Probes
 from kanfif_edge.compiler.proof import Agreements, Fp32Proof
@@ -113,9 +114,12 @@ def compile_bundle(
     for warning in [*warnings, *_precision_warnings(default.form, chips)]:
         log.warning("%s", warning)
     if default.allowed is not tolerances.fp16[0]:
-        log.warning(
-            "FP16 cannot hold this model within 0.25%% of each column's range with a margin, so the recorded "
-            "tolerance is wider: %s. To insist on one, give --tolerance.",
+        is_slight = any(default.allowed is each for each in tolerances.fp16)
+        log.log(
+            logging.INFO if is_slight else logging.WARNING,
+            "To keep a margin in FP16, the tolerance is up to %.2g times the usual: %s. To set it, give "
+            "--tolerance.",
+            max(np.max(default.allowed[name] / usual) for name, usual in tolerances.fp16[0].items()),
             ", ".join(f"{name} {allowed:.3g}" for name, allowed in tolerance.fp16.items()),
         )
     stored = {name: array[known] for name, array in inputs.items()}
@@ -133,6 +137,7 @@ def _standard(
     if not isinstance(task, TensorTask):
         return fixed_tolerances(task.tolerance(examples.expected), asked), None
     require_telling(examples)
+    task.wide = tuple(name for name, feed in zip(task.inputs, examples.feeds) if np.abs(feed).max() > LARGEST)
     ids = [name for name, own in zip(task.graph_inputs, task.inputs) if own in task.integers]
     probes = Probes(trained, examples, int(np.clip(_PROBED_VALUES // max(1, work), 24, 512)), ids)
     return column_tolerances(trained, examples, probes.at(1), asked), probes
@@ -195,16 +200,15 @@ def _known_answers(proved: Proved) -> np.ndarray:
 
 
 def _precision_warnings(form: Form, chips: Sequence[Chip]) -> Iterator[str]:
-    """One for each family of chips that the user may have."""
+    """One for each family of chips that the user may have, or one for them all."""
     by_family = {chip.family: chip.soc for chip in reversed(chips) if chip.soc in form.refused_chips}
-    for soc in sorted(by_family.values()):
-        narrower = (
-            f"--soc {soc}, which accepts a narrower range of inputs, or "
-            if len(chips) > 1 and form.fp16_range
-            else ""
-        )
-        remedy = f"There, use --device cpu, or convert with {narrower}a larger --tolerance."
-        yield f"{form.refused_chips[soc]} {remedy}"
+    socs, remedy = sorted(by_family.values()), "There, use --device cpu, or convert with a larger --tolerance"
+    if len(chips) > 1 and all(chip.soc in form.refused_chips for chip in chips):
+        yield f"{form.refused_chips[socs[-1]]} Nor can any other chip. {remedy}."
+        return
+    for soc in socs:
+        or_soc = f" or with --soc {soc}, which settles for less" if len(chips) > 1 and form.fp16_range else ""
+        yield f"{form.refused_chips[soc]} {remedy}{or_soc}."
 
 
 def _serialise(model: ir.Model) -> bytes:

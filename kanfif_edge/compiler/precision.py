@@ -83,7 +83,9 @@ class Precision:
         _, steps, last_resort = self.tolerances
         if self.probes is None:
             return [[_Goal(allowed, None, share=1) for allowed in steps]]
-        rounds = [(steps, 1), (steps, 0), (steps, None), (last_resort, 1), (last_resort, None)]
+        if not self.allow_fp32:  # the user has asked for a failure instead
+            last_resort = []
+        rounds = [(steps, 1), (last_resort, 1), (steps, 0), (steps, None), (last_resort, None)]
         return [[_Goal(allowed, level) for allowed in tolerances] for tolerances, level in rounds]
 
     def _meets(self, trial: Fp16Trial, goal: _Goal) -> bool:

@@ -14,8 +14,8 @@ from kanfif_edge.tasks.base import Tolerance
 _FP32_SHARE, _FP16_SHARE = 1e-4, 2.5e-3  # of a column's range
 _FP32_RESOLUTION = 2e-5  # of a column's size, which a deep network's sums can reach
 _STEPS = (1, 1.4, 2)  # by which the FP16 tolerance may widen, rather than lose a chip
-_LAST_STEPS = (4, 8, 16)  # and rather than lose every chip
-_ALIKE = 10
+_LAST_STEPS = (4, 8)  # and rather than lose every chip. Errors then stay under 2% of a column's range
+_PROBABILITY = 0.01  # to which a probability's may widen: a softmax is steep where classes meet
 _MOST_GROWTH = 1.5  # about that from the range of 64 normal samples to that of thousands
 _MOST_COLUMNS = 4096
 _NOISE_SAMPLES = 64
@@ -51,25 +51,28 @@ def column_tolerances(
             continue
         axes = _axes_within_a_column(values)
         span, size = np.ptp(values, axes, keepdims=True)[0], np.abs(values).max(axes, keepdims=True)[0]
-        span = np.where(span > 0, span.astype(np.float64), np.inf)  # a constant column gets the whole's
+        probed = values if probes is None else np.concatenate([values, probes.expected[name]])
+        reach = np.ptp(probed, axes, keepdims=True)[0]
+        # A constant column has no range, and must not borrow that of a far larger one.
+        least = span[span > 0].min(initial=np.inf)
+        span = np.where(span > 0, span.astype(np.float64), np.maximum(np.maximum(reach, size), least))
         # Nothing can be held closer to the original than that is to itself.
         floor = np.maximum(4 * noise[name].max(axes, keepdims=True)[0], 1e-6 * size)
         fine = np.minimum(whole.fp32[name], np.maximum(_FP32_SHARE * span, _FP32_RESOLUTION * size))
         fp32[name] = np.maximum(fine, floor)
-        probed = values if probes is None else np.concatenate([values, probes.expected[name]])
-        growth = np.clip(np.ptp(probed, axes, keepdims=True)[0] / span, 1, _MOST_GROWTH)
+        growth = np.clip(reach / span, 1, _MOST_GROWTH)
         own, shared = (
             np.maximum(growth * each, 2 * floor)
             for each in (np.minimum(whole.fp16[name], _FP16_SHARE * span), whole.fp16[name])
         )
         ladder = [np.minimum(step * own, _STEPS[-1] * shared) for step in (*_STEPS, *_LAST_STEPS)]
-        # Columns of like ranges, such as logits that hardly vary, cannot hide one another.
-        varying = span[np.isfinite(span)]
-        alike = varying.max(initial=0) < _ALIKE * varying.min(initial=np.inf)
-        ladders[name] = [*ladder, _STEPS[-1] * shared if alike else ladder[-1]]
+        if _are_probabilities(values):
+            coarse = _PROBABILITY * min(1.0, float(np.ptp(values)))
+            ladder = [ladder[0], ladder[2], *(np.maximum(each, coarse) for each in ladder[2:])]
+        ladders[name] = ladder
     steps = [
         _plain({name: ladder[step] for name, ladder in ladders.items()})
-        for step in range(len(_STEPS) + len(_LAST_STEPS) + 1)
+        for step in range(len(_STEPS) + len(_LAST_STEPS))
     ]
     wanted = _as_asked(Tolerances(_plain(fp32), steps[: len(_STEPS)], steps[len(_STEPS) :]), asked)
 
@@ -94,13 +97,24 @@ def _as_asked(default: Tolerances, asked: float | None) -> Tolerances:
     return Tolerances(fp32, [dict.fromkeys(looser, asked)], [])
 
 
+def _outer_axes(values: np.ndarray) -> list[int]:
+    """A sample's first and last."""
+    return sorted({1, values.ndim - 1}) if values.ndim > 1 else []
+
+
+def _are_probabilities(values: np.ndarray) -> bool:
+    return values.min() >= 0 and any(
+        np.allclose(values.sum(axis), 1, atol=1e-4) for axis in _outer_axes(values)
+    )
+
+
 def _axes_within_a_column(values: np.ndarray) -> tuple[int, ...]:
     """All but a sample's first or last axis: whichever has the more unequal ranges along it."""
     every = tuple(range(values.ndim))
+    if _are_probabilities(values):
+        return every  # they share one unit, however unlikely a class is
     choices = []
-    for axis in sorted({1, values.ndim - 1} & set(every[1:])):
-        if values.min() >= 0 and np.allclose(values.sum(axis), 1, atol=1e-4):
-            return every  # probabilities share one unit, however unlikely a class is
+    for axis in _outer_axes(values):
         others = every[:axis] + every[axis + 1 :]
         spans = np.ptp(values, others)
         if values.shape[axis] <= _MOST_COLUMNS and spans.any():
@@ -109,15 +123,24 @@ def _axes_within_a_column(values: np.ndarray) -> tuple[int, ...]:
 
 
 def _rounding_noise(trained: TrainedModel, samples: Samples) -> dict[str, np.ndarray]:
-    """Second differences over a few last bits of the inputs, in which the function's own slope cancels."""
+    """Second differences over a few last bits of the inputs, in which the function's own slope cancels.
+
+    A jump is no noise, and rounded data often sit right on a threshold. So they are taken on each side of an
+    example, and the smaller counts.
+    """
 
     def nudged(bits: int) -> Mapping[str, np.ndarray]:
         feeds = [np.where(x % 1 == 0, x, (x.view(np.int32) + bits).view(np.float32)) for x in samples.feeds]
         return answered(trained, feeds).expected
 
-    below, middle, above = map(nudged, (-4, 0, 4))
-    bends = {name: below[name].astype(np.float64) + above[name] - 2.0 * middle[name] for name in middle}
-    return {name: np.nan_to_num(np.abs(bend), nan=0, posinf=0) for name, bend in bends.items()}
+    def bends(side: int) -> dict[str, np.ndarray]:
+        near, middle, far = (nudged(side * bits) for bits in (4, 8, 12))
+        return {
+            name: np.abs(near[name].astype(np.float64) + far[name] - 2.0 * middle[name]) for name in middle
+        }
+
+    below, above = bends(-1), bends(1)
+    return {name: np.nan_to_num(np.minimum(below[name], above[name]), nan=0, posinf=0) for name in below}
 
 
 def recorded(fp32: Allowed, fp16: Allowed) -> tuple[Tolerance, dict[str, Columns]]:

@@ -90,14 +90,56 @@ def test_large_ids_and_near_ties_are_never_silently_wrong(tmp_path):
     assert ("output_near_tie",) in result.flags and flagged.mean() < 0.02
 
 
-def test_a_model_that_no_chip_can_run_says_so_once_a_family_and_is_flagged(caplog, tmp_path):
+def test_a_model_that_no_chip_can_run_says_so_once_and_is_flagged(caplog, tmp_path):
     x = torch.randn(16, 2, 5)
     with caplog.at_level(logging.WARNING):
         bundle = kanfif_edge.convert(
             nn.Conv1d(2, 2, 3), tmp_path / "out", example_inputs={"x": x}, tolerance=1e-6
         )
-    assert [message.split()[1] for message in caplog.messages] == ["Ascend310", "Ascend310B1"]
+    (message,) = caplog.messages
+    assert "Nor can any other chip" in message and "--soc" not in message
     assert on_sim(bundle, x)[1].all()
+
+
+def test_an_offset_between_columns_does_not_widen_their_tolerance(tmp_path):
+    module, x = nn.Sequential(nn.Conv1d(2, 2, 1), nn.Flatten()), torch.randn(64, 2, 1)
+    module[0].bias.data[0] = 900  # where FP16's steps are 0.5
+    assert on_sim(kanfif_edge.convert(module, tmp_path / "out", example_inputs={"x": x}), x)[1].all()
+
+
+def test_forbidding_fp32_fails_rather_than_widen_the_tolerance_far(tmp_path):
+    x = torch.rand(64, 2)
+    with pytest.raises(kanfif_edge.CheckError, match="--allow-fp32"):
+        module = Calls(lambda x: x * torch.tensor([1.0, 100]) + 20)
+        kanfif_edge.convert(module, tmp_path / "out", example_inputs={"x": x}, allow_fp32=False)
+
+
+def test_neither_a_jump_at_an_example_nor_a_constant_column_loosens_a_tolerance(tmp_path):
+    module = Calls(lambda x: torch.cat([x + (x > 0.5).float(), 3000 * x, (x - 9).relu()], 1))
+    bundle = kanfif_edge.convert(
+        module, tmp_path / "out", example_inputs={"x": torch.arange(17)[:, None] / 16}
+    )
+    for precision, most in (("fp32", 0.001), ("fp16", 0.02)):
+        assert bundle.manifest.tolerances(precision)["output"][[0, 2]].max() < most
+
+
+def test_inputs_that_were_proved_beyond_fp16_are_flagged_only_as_outliers(tmp_path):
+    module = Calls(lambda pascals: ((pascals - 101_325) / 900).tanh())
+    examples, fresh = (101_325 + 900 * torch.randn(count, 1) for count in (64, 300))
+    fresh[0] = 1e9
+    bundle = kanfif_edge.convert(module, tmp_path / "out", example_inputs={"x": examples})
+    result, flagged = on_sim(bundle, fresh)
+    assert flagged[0] and flagged.mean() < 0.01
+    np.testing.assert_allclose(result["output"][~flagged], module(fresh)[~flagged], atol=0.005)
+
+
+def test_a_confident_classifier_keeps_every_chip_without_a_warning(caplog, tmp_path):
+    module, x = nn.Sequential(nn.Linear(4, 3), nn.Softmax(1)), torch.randn(64, 4)
+    module[0].weight.data *= 16
+    with caplog.at_level(logging.WARNING):
+        manifest = kanfif_edge.convert(module, tmp_path / "out", example_inputs={"x": x}).manifest
+    assert not manifest.refused_chips and not caplog.messages
+    assert 0.005 < manifest.tolerance.fp16["output"] <= 0.01
 
 
 @pytest.mark.parametrize("uniform", [True, False])

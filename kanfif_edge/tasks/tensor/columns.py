@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from array import array
 from itertools import islice
+from string import digits
 from typing import Mapping, Sequence
 
 import numpy as np
@@ -121,6 +122,23 @@ def feature_columns(
     raise InputError(
         f"The model takes {width or 'some'} numbers for each sample, and {table.name} has {len(features)} "
         f"columns of features: {', '.join(features)!r:.300}. {_NAMING}"
+    )
+
+
+def in_model_order(table: Table, columns: Sequence[str]) -> list[str]:
+    """For a bundle that stores no names. Only a numbering, such as f1, f2, f3, shows their order."""
+    if len(columns) == 1 or not has_header(table):
+        return list(columns)
+    stem = heading(columns[0]).rstrip(digits)
+    matches = (re.fullmatch(re.escape(stem) + "([0-9]{1,9})", heading(column)) for column in columns)
+    by_number = {int(match[1]): column for match, column in zip(matches, columns) if match}
+    for first in (0, 1):
+        if set(by_number) == set(range(first, first + len(columns))):
+            return [by_number[number] for number in sorted(by_number)]
+    raise InputError(
+        f"The bundle stores no column names, so it cannot tell in which order the model takes those of "
+        f"{table.name}: {', '.join(columns)!r:.300}. Convert with --columns A,B,C or --data FILE.csv, or "
+        "rename them x_0, x_1 and so on, in the model's order."
     )
 
 

@@ -21,7 +21,7 @@ from kanfif_edge.tasks.base import Arrays, Item, Scan, Shape, Skipped, Task
 from kanfif_edge.tasks.tensor.columns import (
     as_inputs,
     feature_columns,
-    has_header,
+    in_model_order,
     own_columns,
     read_numbers,
     whole_table,
@@ -79,15 +79,7 @@ def read_file(path: Path, inputs: Mapping[str, Shape] | None, reading: Reading) 
     if suffix in _OTHER_FORMATS:
         raise InputError(f"{path.name} is in a format that is not read. Save it as {_OTHER_FORMATS[suffix]}.")
     if suffix in (*TABLE_SUFFIXES, ".txt"):
-        table, columns = feature_table(path, inputs, reading)
-        if inputs and not reading.columns and has_header(table) and not own_columns(table, inputs):
-            log.warning(
-                "warning: the bundle names no columns, so those of %s are taken in this order: %.300s. "
-                "To match them by name, convert with --columns.",
-                printable(path.name),
-                printable(", ".join(columns)),
-            )
-        return as_inputs(read_numbers(table, columns), inputs)
+        return as_inputs(read_numbers(*feature_table(path, inputs, reading)), inputs)
     if suffix in PICTURE_SUFFIXES:
         if not reading.pictures:
             raise InputError(
@@ -116,7 +108,8 @@ def feature_table(
     if reading.columns:
         return Table(path.name, content, reading.columns), list(reading.columns)
     table = whole_table(path.name, content)
-    return table, feature_columns(table, inputs, labels)
+    columns = own_columns(table, inputs or {})
+    return table, columns or in_model_order(table, feature_columns(table, inputs, labels))
 
 
 def read_examples(path: Path, inputs: Mapping[str, Shape] | None, options: ReadingOptions) -> Arrays:

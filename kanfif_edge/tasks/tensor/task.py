@@ -36,6 +36,7 @@ class _Signature(Settings):
     outputs: Dict[str, Tuple[int, ...]]
     integers: Dict[str, Optional[Limits]] = {}
     reading: Reading = Reading()
+    wide: Tuple[str, ...] = ()
 
 
 class TensorTask(Task):
@@ -48,6 +49,7 @@ class TensorTask(Task):
     served_name = "kan"
     key_columns = ("file", "row")
     reading = Reading()  # how tables and pictures become inputs
+    wide: tuple[str, ...] = ()  # inputs whose examples pass FP16's largest number, so the proof covers that
 
     def __init__(
         self,
@@ -65,9 +67,10 @@ class TensorTask(Task):
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> TensorTask:
-        signature = validate(_Signature, {part: dict(pairs) for part, pairs in settings.items()}, "the task")
+        shapes = {part: dict(settings[part]) for part in ("inputs", "outputs") if part in settings}
+        signature = validate(_Signature, {**settings, **shapes}, "the task")
         task = cls(signature.inputs, signature.outputs, integers=signature.integers)
-        task.reading = signature.reading
+        task.reading, task.wide = signature.reading, signature.wide
         return task
 
     def settings(self) -> dict[str, Any]:
@@ -76,10 +79,8 @@ class TensorTask(Task):
         shapes = {part: [[name, list(shape)] for name, shape in each.items()] for part, each in parts.items()}
         reading = self.reading.model_dump(mode="json", exclude_defaults=True)
         integers = {name: limits and list(limits) for name, limits in self.integers.items()}
-        return {
-            **shapes,
-            **{key: each for key, each in (("integers", integers), ("reading", reading)) if each},
-        }
+        optional = {"integers": integers, "reading": reading, "wide": list(self.wide)}
+        return {**shapes, **{key: each for key, each in optional.items() if each}}
 
     def checked(self, inputs: Mapping[str, Any]) -> list[np.ndarray]:
         if self.integers:  # a mask may come as truth values
@@ -98,7 +99,8 @@ class TensorTask(Task):
                 _require_whole(name, array, limits)
             elif not np.vdot(array, array) < _FP16_LARGEST**2:  # one quick pass, which a NaN also fails
                 require_finite(name, array)
-                _flag(flags, np.abs(array) > _FP16_LARGEST, f"{name}_beyond_fp16")
+                if name not in self.wide:
+                    _flag(flags, np.abs(array) > _FP16_LARGEST, f"{name}_beyond_fp16")
         return arrays, flags
 
     def decode(self, outputs: Sequence[np.ndarray], flags: Flags) -> Prediction:

@@ -88,16 +88,24 @@ def test_a_missing_column_or_value_is_named(tabular, tmp_path):
     [
         "1.5,2\n3,4\n",
         "1,5;2\n3;4\n",
-        "# a,b\n1.5,2\n3,4\n",
+        "# a0,a1\n1.5,2\n3,4\n",
         ",0,1\n0,1.5,2\n1,3,4\n",
-        "Trees,2021\n\nname,a,2020\noak,1.5,2\nelm,3,4\n",
+        "Trees,2021\n\nname,f1,f2\noak,1.5,2\nelm,3,4\n",
         "x_1,x_0\n2,1.5\n4,3\n",
-        "Trees\nRows,2\n\nname,a,b,y\n,(m),(s),\noak,1.5,2,0\nelm,3,4,1\nTotal,4.5,6,1\n",
+        "Feature 2,Feature 1\n2,1.5\n4,3\n",
+        "Trees\nRows,2\n\nname,a1,a2,y\n,(m),(s),\noak,1.5,2,0\nelm,3,4,1\nTotal,4.5,6,1\n",
     ],
 )
 def test_a_bundle_without_names_takes_the_features_in_order(text, tmp_path):
     (tmp_path / "a.csv").write_text(text)
     assert read_file(tmp_path / "a.csv", {"x": (2,)}, Reading())["x"].tolist() == [[1.5, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("header", ["height,age", "pm10,pm25", "a1,b2"])
+def test_a_bundle_without_names_does_not_guess_the_order_of_named_columns(header, tmp_path):
+    (tmp_path / "a.csv").write_text(f"{header}\n1.5,2\n3,4\n")
+    with pytest.raises(kanfif_edge.InputError, match=r"which order.*--columns"):
+        read_file(tmp_path / "a.csv", {"x": (2,)}, Reading())
 
 
 @pytest.mark.parametrize("text", ["a,b,c\n1,2,3\n", "a,label\n1,2\n", "0,1\n2,3\n", "1,\n2,3\n"])

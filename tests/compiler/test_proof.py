@@ -9,11 +9,14 @@ import torch
 from torch import nn
 
 import kanfif_edge
+from kanfif_edge.bundle.reference import Reference
 from kanfif_edge.compiler import passes
 from kanfif_edge.compiler.passes.editing import constant_of
 from kanfif_edge.compiler.rewrites import rewrite
 from kanfif_edge.compiler.rewrites.target import CPU, Target
+from kanfif_edge.measure.parity import format_parity, measure_parity
 from kanfif_edge.nets.kan.spline import SplineLayer
+from kanfif_edge.runtime.known_answers import KnownAnswers, WrongAnswers
 from kanfif_edge.tasks.agreement import compare, misses
 from tests.pasted import random_knots
 from tests.random_models import Calls, try_random_model
@@ -58,6 +61,13 @@ def test_a_score_beside_a_price_has_its_own_tolerance(tmp_path):
     assert (np.abs(result["output"] - expected)[~flagged] <= 0.0025 * np.ptp(expected, axis=0)).all()
     wrong = {"output": expected + np.array([0, 0.05])}
     assert "column 1" in misses(compare(wrong, {"output": expected}, bundle.manifest.tolerances("fp16")))[0]
+    inputs, known, origin = bundle.reference()
+    wrong = {"output": known["output"] + np.array([0, 0.05], np.float32)}
+    with pytest.raises(WrongAnswers, match="column 1"):
+        KnownAnswers(bundle, "sim").judge(wrong)
+    with kanfif_edge.load(bundle.path, device="sim") as model:
+        report = measure_parity(model, Reference(inputs, wrong, origin))
+    assert not report["passed"] and "output[1]" in format_parity(report)
 
 
 @pytest.mark.parametrize(

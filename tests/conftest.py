@@ -1,7 +1,13 @@
+import signal
+
 import pytest
 
 import kanfif_edge  # before torch, which reads its thread settings once
 from tests.support import SHARED
+
+# Under nohup or `&` these are inherited as ignored, and the tests that send them would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(scope="session")

@@ -176,7 +176,7 @@ def test_from_a_bundle_to_a_timed_model_on_the_npu(
     np.testing.assert_allclose(estimates(on_npu.stdout), expected, atol=0.5)
     report = json.loads(on_board("bench", bundle, "--runs", 20, "--json", env=board.env).stdout)
     assert (report["device"], report["passed"]) == ("npu", True)
-    assert board.events() == ["init", "load", "unload", "finalize"] * 2
+    assert board.events() == ["init", "load", "unload", "finalize"] * 3  # doctor, predict and bench
 
     board.set(fault="wrong")
     assert on_board("predict", bundle, storm, "--device", "npu", env=board.env, status=2).stdout == ""
@@ -214,7 +214,7 @@ def test_the_daemon_serves_from_the_npu(on_board, python, cyclone_bundle, expect
         "convert {checkpoint} -o out",
         "parity {bundle} --device sim",
         "parity {checkpoint} --record cpu.npz",
-        "inspect {bundle}",
+        "inspect {bundle}/model.onnx",
         "demo",
         "train kanfif --data . -o out",
         "dataset synth -o out",

@@ -109,7 +109,8 @@ def test_a_correction_whose_time_is_a_second_off_still_replaces(daemon, tmp_path
     send(daemon, *(observe(tmp_path, "SECOND", h + 1 / 3600, pressure=950, name="new.npz") for h in (0, 6)))
     (result,) = daemon.results("SECOND")
     assert (result.key[1], result.context["pressure"]) == ("2021-04-16T06:00:00Z", 950)
-    assert "revised" in result.flags and "SECOND" not in daemon.problems("storm")
+    assert "revised" in result.flags
+    daemon.wait_for(lambda: "SECOND" not in daemon.problems("storm"))
 
 
 def test_a_half_written_copy_does_not_replace_a_good_one(daemon, tmp_path):

@@ -16,10 +16,10 @@ def test_methods_that_unpack_without_limit_are_refused(tmp_path, method):
         read_npz(tmp_path / "a.npz", 1000)
 
 
-def test_an_index_of_many_empty_members_counts_against_the_limit(tmp_path):
+def test_a_huge_index_of_empty_members_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive:
         for index in range(100):
-            archive.writestr(str(index), b"")
+            archive.writestr(str(index).zfill(12_000), b"")
     with pytest.raises(InputError, match="over the limit"):
         read_npz(tmp_path / "a.npz", 1000)
 

@@ -52,7 +52,7 @@ def random_feeds(bundle, count=1):
 
 def on_cpu(bundle, feeds):
     names = [tensor.name for tensor in bundle.manifest.inputs]
-    session = open_session(str(bundle.path / CPU_GRAPH), threads=1)
+    session = open_session(bundle.path / CPU_GRAPH, threads=1)
     return session.run([tensor.name for tensor in bundle.manifest.outputs], dict(zip(names, feeds)))
 
 

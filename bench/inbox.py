@@ -27,7 +27,7 @@ def throughput(folder, storms, steps, shuffled_waves=1):
                 for path in files[wave::shuffled_waves]:
                     path.rename(daemon.inbox / path.name)
                 daemon.wait_for_empty_inbox()
-            daemon.wait_for(lambda: journal.last_sequence == len(expected))
+            daemon.wait_for(lambda: journal.count() == len(expected))
             seconds = time.perf_counter() - start
         assert_same(daemon.results(), expected)
     finally:

@@ -49,11 +49,12 @@ def assert_same(results, expected, tolerance=1e-3):
     """One result for each of `predicted`'s, with its numbers, and nearer to them than to another's."""
     assert expected
     assert sorted(result.key for result in results) == sorted(expected)
+    every = np.array(list(expected.values()))
     for result in results:
         actual = result.outputs["wind_kt"], result.outputs["rmw_nmi"]
         np.testing.assert_allclose(actual, expected[result.key], 0, tolerance, err_msg=str(result))
-        errors = {key: np.abs(np.subtract(actual, values)).max() for key, values in expected.items()}
-        assert errors[result.key] <= min(errors.values()) + 1e-3, result
+        own, nearest = np.abs(np.subtract(actual, expected[result.key])), np.abs(every - actual).max(axis=1)
+        assert own.max() <= nearest.min() + 1e-3, result
 
 
 def as_archive(path, target, **changes):

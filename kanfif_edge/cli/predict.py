@@ -73,7 +73,7 @@ def command(
             raise KanfifError(f"Nothing in {data} could be predicted, for the reasons above.")
     counts = {"skipped": run.skipped, "rejected": run.rejected, "not reached": run.remaining}
     others = "".join(f", {count} {fate}" for fate, count in counts.items() if count)
-    summary = f"{run.predicted} of {scan.total} predicted on {model.device}{others}."
+    summary = f"{run.predicted} of {scan.total} files predicted on {model.device}{others}."
     if run.rejected:
         raise CheckError(summary)
     log.info("%s", summary)

@@ -1,5 +1,6 @@
 """The README's commands work, and the manual's links and each command's help are in order."""
 
+import inspect
 import os
 import re
 import signal
@@ -11,8 +12,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from typer.models import OptionInfo
 
-from kanfif_edge.cli import COMMANDS
+from kanfif_edge.cli import COMMANDS, build_app
 from kanfif_edge.tasks.cyclone.vortex import draw_bands
 from tests.commands import invoke
 from tests.support import ROOT
@@ -74,3 +76,19 @@ def test_help_imports_nothing_heavy():
         r"\| +(\w+)$", subprocess.run(command, capture_output=True, text=True).stderr, re.MULTILINE
     )
     assert "typer" in imported and not {"numpy", "pydantic", "rich", "torch"} & set(imported)
+
+
+def test_an_option_whose_metavar_is_its_name_spells_its_flag():
+    """Some releases of typer would otherwise call it --DATA."""
+    app = build_app()
+    commands = [*app.registered_commands]
+    commands += [each for group in app.registered_groups for each in group.typer_instance.registered_commands]
+    unspelled = [
+        f"{command.callback.__module__}: {name}"
+        for command in commands
+        for name, parameter in inspect.signature(command.callback).parameters.items()
+        if isinstance(option := parameter.default, OptionInfo)
+        and (option.metavar or "").lower() == name
+        and not option.param_decls
+    ]
+    assert not unspelled

@@ -32,7 +32,7 @@ def command(
         None, metavar="FILE", help="Record a checkpoint's outputs with PyTorch, on CUDA if there is one."
     ),
     data: Optional[Path] = typer.Option(
-        None, metavar="DATA", help="New samples to compare on or, with --record, to record."
+        None, "--data", metavar="DATA", help="New samples to compare on or, with --record, to record."
     ),
     ranges: Optional[str] = typer.Option(
         None, metavar="FILE|published", help="With --record: as in convert."

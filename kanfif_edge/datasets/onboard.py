@@ -18,6 +18,7 @@ from kanfif_edge.datasets.splits import SPLITS, StormKey, assign_splits, storm_k
 from kanfif_edge.errors import InputError
 from kanfif_edge.report.findings import Findings, Table
 from kanfif_edge.report.results_csv import as_text
+from kanfif_edge.scans.geometry import DEGREES_PER_PIXEL
 from kanfif_edge.tasks.base import Skipped
 from kanfif_edge.tasks.description import Description, read_description
 from kanfif_edge.tasks.onboard.frames import (
@@ -33,7 +34,7 @@ from kanfif_edge.tasks.onboard.frames import (
 from kanfif_edge.tasks.onboard.task import OnboardSettings, OnboardTask
 from kanfif_edge.tasks.times import format_time
 
-_SCAN_SIDE, _SCAN_CORE, _SCAN_PIXEL_DEG = 192, 128, 0.05
+_SCAN_SIDE, _SCAN_CORE = 192, 128
 
 
 def storms_of(frames: Sequence[Frame]) -> list[StormKey]:
@@ -77,7 +78,7 @@ def readable(
             yield frame, kelvin
 
 
-def _described(faults: Iterable[Skipped]) -> list[str]:
+def described(faults: Iterable[Skipped]) -> list[str]:
     return [f"{fault.source}: {fault.reason}" for fault in faults]
 
 
@@ -90,7 +91,8 @@ def build_from_table(out: Path, table: Path) -> Built:
                 f"{table} is already a dataset. Train on it as it is, or name a CSV with --table."
             )
         good = [frame for frame, _ in readable(frames, OnboardTask(OnboardSettings()), faults)]
-        return Built(_fill(draft, good, _described(faults)), Counter(), _described(faults))
+        problems = described(faults)
+        return Built(_fill(draft, good, problems), Counter(), problems)
 
 
 def build_from_scans(out: Path, tracks: Sequence[Path], imagery: Sequence[Path]) -> Built:
@@ -110,7 +112,7 @@ def build_from_scans(out: Path, tracks: Sequence[Path], imagery: Sequence[Path])
                 given = zip(LABELS, (fix.wind_kt, fix.rmw_nmi, fix.pressure))
                 labels = {label: round(value, 1) for label, value in given if np.isfinite(value)}
                 frame = Frame(
-                    path.name, path, storm, view.time.replace(microsecond=0), _SCAN_SIDE * _SCAN_PIXEL_DEG
+                    path.name, path, storm, view.time.replace(microsecond=0), _SCAN_SIDE * DEGREES_PER_PIXEL
                 )
                 frames.append(frame._replace(lat=round(view.lat, 3), lon=round(view.lon, 3), labels=labels))
             distinct = {(frame.storm, frame.time): frame for frame in frames}
@@ -160,7 +162,7 @@ def check_frames(folder: Path) -> Findings:
     notes.append(f"Bad files: {len(faults)}. Leaking storms: {len(leaks)}.")
     summary = {"task": "onboard", "synthetic": synthetic, "splits": splits, "leaks": leaks}
     table = Table("Counts, and frames with each label", ["split", *_figures([])], rows)
-    problems = _described(faults)
+    problems = described(faults)
     return Findings(
         f"Frames in {folder}", notes, [table], summary | {"bad_files": problems}, problems + leaks
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kanfif_edge.datasets.onboard import is_synthetic, lives
+from kanfif_edge.datasets.onboard import described, is_synthetic, lives
 from kanfif_edge.errors import InputError
 from kanfif_edge.evaluation.contenders import Contender
 from kanfif_edge.evaluation.cyclone.scores import Scorer
@@ -37,7 +37,7 @@ def evaluate(
     if not 0 <= bulletin_delay <= _LONGEST_DELAY:
         raise InputError(f"--bulletin-delay is {bulletin_delay:g}. Give 0 to {_LONGEST_DELAY} hours.")
     listed, faults = list_frames(data, labelled=True)
-    problems = [f"{fault.source}: {fault.reason}" for fault in faults]
+    problems = described(faults)
     manifests = [contender.model.bundle.manifest for contender in contenders]
     marks = [mark for manifest in manifests for mark in manifest.trained_on]
     learnt = {storm for storm, at in lives(listed) if was_learnt(listed[at[0]], marks)}
@@ -60,13 +60,9 @@ def evaluate(
     synthetic = synthetic_notes(is_synthetic(data), any(manifest.synthetic for manifest in manifests))
     ours = f"{contenders[0].label}, {late}"
     scores = _Scores(frames, winds)
-    doubt = (
-        "these scores are synthetic"
-        if synthetic
-        else ""
-        if is_held_out
-        else "the model learnt from these storms"
-    )
+    doubt = "" if is_held_out else "the model learnt from these storms"
+    if synthetic:
+        doubt = "these scores are synthetic"
     verdict, sentence = scores.verdict(ours, late, doubt)
     storms = scores.by_storm(ours)
     worst = ", ".join(f"{each['storm']} ({each['mae'][ours]:.1f} kt)" for each in storms[:3])
@@ -106,13 +102,13 @@ def _run(
 ) -> tuple[list[Frame], Winds]:
     """The labelled frames that every contender could judge, and their winds as `predict` gives them."""
     winds: Winds = {}
-    rejected = {}
+    rejected, received = {}, Bulletins(bulletins_from(frames, delay))
     for contender in contenders:
         task = contender.model.task
         assert isinstance(task, OnboardTask)
         runs = {
             f"{contender.label}, no bulletin": FrameRun(task, frames, None),
-            f"{contender.label}, {late}": FrameRun(task, frames, Bulletins(bulletins_from(frames, delay))),
+            f"{contender.label}, {late}": FrameRun(task, frames, received),
         }
         items = next(iter(runs.values())).items
         winds |= {name: np.full((len(frames), len(WINDS)), np.nan) for name in runs}

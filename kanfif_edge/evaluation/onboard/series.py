@@ -7,21 +7,20 @@ from typing import NamedTuple
 import numpy as np
 
 from kanfif_edge.datasets.onboard import lives
+from kanfif_edge.tasks.cyclone.history import NEW_STORM_AFTER
 from kanfif_edge.tasks.onboard.bulletins import Bulletin, Bulletins
 from kanfif_edge.tasks.onboard.frames import Frame
-from kanfif_edge.tasks.onboard.tracking import Memory, Sighting, Tracking, estimate
+from kanfif_edge.tasks.onboard.tracking import EPOCH, Memory, Sighting, Tracking, epoch_hours, estimate
 from kanfif_edge.tasks.times import format_time, parse_time
 
 BULLETIN_HOURS, BULLETIN_STEP_KT = 6, 5
 
 _HOUR = timedelta(hours=1)
-_EPOCH = datetime(2000, 1, 1)
 _JITTER_HOURS = 0.25
-_SAME_STORM_WITHIN = timedelta(days=30)
 
 
 def hours_of(times: Sequence[datetime]) -> np.ndarray:
-    return np.array([(time - _EPOCH) / _HOUR for time in times])
+    return np.array([epoch_hours(time) for time in times])
 
 
 def storm_marks(frames: Sequence[Frame]) -> list[str]:
@@ -33,8 +32,7 @@ def was_learnt(frame: Frame, marks: Sequence[str]) -> bool:
     """Whether a storm of that name began within a month of the frame."""
     learnt = (mark.rpartition(" ") for mark in marks)
     return any(
-        name.casefold() == frame.storm.casefold()
-        and abs(frame.time - parse_time(start)) <= _SAME_STORM_WITHIN
+        name.casefold() == frame.storm.casefold() and abs(frame.time - parse_time(start)) <= NEW_STORM_AFTER
         for name, _, start in learnt
     )
 
@@ -51,7 +49,7 @@ def bulletins_from(
         first = np.ceil((hours[0] - _JITTER_HOURS) / BULLETIN_HOURS) * BULLETIN_HOURS
         for hour in np.arange(first, hours[-1] + _JITTER_HOURS, BULLETIN_HOURS).tolist():
             wind = max(step_kt, round(np.interp(hour, hours, winds) / step_kt) * step_kt)
-            time = _EPOCH + hour * _HOUR
+            time = EPOCH + hour * _HOUR
             bulletins.append(Bulletin(storm.name, time, time + delay_hours * _HOUR, wind))
     return bulletins
 

@@ -15,13 +15,13 @@ from kanfif_edge.files.packed import unpacked
 from kanfif_edge.files.table import Table, openings, split_rows, table_bytes
 from kanfif_edge.tasks.cyclone import track_fields as deck
 from kanfif_edge.tasks.cyclone.observation import MAX_STORM_CHARACTERS
-from kanfif_edge.tasks.onboard.frames import LABELS, numbers_of, plain_name
+from kanfif_edge.tasks.onboard.frames import LABELS, PLACE, numbers_of, plain_name
 
 MAX_BULLETIN_BYTES = 1 << 27
 CURRENT_FOR = timedelta(days=3)  # an older bulletin says nothing of a storm, and may be a namesake's
 
 _ANALYSES, _FORECASTS = ("BEST", "CARQ"), ("OFCL", "JTWC")
-_LIMITS = {"wind_kt": LABELS["wind_kt"], "lat": (-90, 90), "lon": (-180, 360), "pressure_hpa": (800, 1100)}
+_LIMITS = {"wind_kt": LABELS["wind_kt"], **PLACE, "pressure_hpa": LABELS["pressure_hpa"]}
 _KT_PER_METRE_A_SECOND = 3600 / 1852
 _BASINS = dict(zip("LECWABSPUQ", ("AL", "EP", "CP", "WP", "IO", "IO", "SH", "SH", "SH", "SL")))
 _VITALS = re.compile(

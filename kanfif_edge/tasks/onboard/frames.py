@@ -20,11 +20,12 @@ from kanfif_edge.scans.scan import WINDOW_BAND
 from kanfif_edge.tasks.base import Skipped
 from kanfif_edge.tasks.cyclone import layout
 from kanfif_edge.tasks.cyclone.observation import MAX_STORM_CHARACTERS, SUFFIXES, read_image, read_observation
-from kanfif_edge.tasks.cyclone.ranges import POSSIBLE_KELVIN
+from kanfif_edge.tasks.cyclone.ranges import POSSIBLE, POSSIBLE_KELVIN
 from kanfif_edge.tasks.description import split_named
 
 TABLE = "frames.csv"  # in a dataset's folder
-LABELS = {"wind_kt": (1, 250), "rmw_nmi": (1, 900), "pressure_hpa": (800, 1100)}
+LABELS = {"wind_kt": (1, 250), "rmw_nmi": (1, 900), "pressure_hpa": POSSIBLE["pressure"][:2]}
+PLACE = {name: POSSIBLE[name][:2] for name in ("lat", "lon")}
 MAX_FRAME_BYTES = 1 << 28
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
@@ -35,8 +36,7 @@ _LIMITS = {
     "width_deg": (1, 60),
     "black_k": POSSIBLE_KELVIN,
     "white_k": POSSIBLE_KELVIN,
-    "lat": (-90, 90),
-    "lon": (-180, 360),
+    **PLACE,
 }
 _REQUIRED = ("file", "storm", "time")
 _OPTIONAL = ("width_deg", "black_k", "white_k", "bands", "lat", "lon")

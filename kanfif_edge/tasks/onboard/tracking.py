@@ -23,7 +23,7 @@ _STEP_HOURS = 2
 _NODES = MEMORY_HOURS // _STEP_HOURS
 _NODE_HOURS = -_STEP_HOURS * np.arange(_NODES, dtype=float)
 _NO_WEIGHT = 1e-9
-_EPOCH = datetime(2000, 1, 1)
+EPOCH = datetime(2000, 1, 1)
 _WEAKEST_KT, _STRONGEST_KT = 10.0, 220.0
 _USUAL_KT = 55.0
 _SIGMAS_OF_80_PERCENT = 1.2816
@@ -93,7 +93,7 @@ class Memory(NamedTuple):
     sums: np.ndarray = np.zeros((_NODES, 3))  # of weights, and of the weighted features
 
     def with_sighting(self, sighting: Sighting) -> Memory:
-        hours = _hours(sighting.time)
+        hours = epoch_hours(sighting.time)
         latest = max(self.hours, hours)
         sums, row = self._seen_at(latest), _step(latest) - _step(hours)
         share, rows = hours / _STEP_HOURS % 1, sums[row : row + 2]
@@ -122,15 +122,15 @@ def _step(hours: float) -> int:
     return int(hours // _STEP_HOURS)
 
 
-def _hours(time: datetime) -> float:
-    return (time - _EPOCH) / timedelta(hours=1)
+def epoch_hours(time: datetime) -> float:
+    return (time - EPOCH) / timedelta(hours=1)
 
 
 def estimate(
     tracking: Tracking, sighting: Sighting, memory: Memory, bulletins: Sequence[tuple[datetime, float]] = ()
 ) -> Estimate:
     """The wind at a frame's time, given the `memory` of earlier frames and the times and winds received."""
-    now = _hours(sighting.time)
+    now = epoch_hours(sighting.time)
     lags, sums = memory.before(now)
     kept = sums[:, 0] > _NO_WEIGHT
     weights = np.append(sums[kept, 0], 1)
@@ -162,12 +162,12 @@ class LoneFrames:
 
     def __init__(self, tracking: Tracking) -> None:
         self._weights, self._grid = (1, tracking.trend_weight), np.linspace(*_LEVELS, 100)
-        lone = (Sighting(_EPOCH, wind, 0) for wind in _kt(self._grid).tolist())
+        lone = (Sighting(EPOCH, wind, 0) for wind in _kt(self._grid).tolist())
         self._levels = _level(np.array([estimate(tracking, each, Memory())[:3] for each in lone])).T
 
     def winds(self, sighted: np.ndarray) -> np.ndarray:
         """(3, N) from the network's wind and trend, (N, 2)."""
-        features = np.reshape([Sighting(_EPOCH, *row).features() for row in sighted.tolist()], (-1, 2))
+        features = np.reshape([Sighting(EPOCH, *row).features() for row in sighted.tolist()], (-1, 2))
         return _kt([np.interp(features @ self._weights, self._grid, levels) for levels in self._levels])
 
 
@@ -192,7 +192,9 @@ class _Process:
         self._frames, self._width_power, frames = len(lags), tracking.width_power, slice(0, len(lags))
         framed = np.minimum(np.maximum(features @ (1, tracking.trend_weight), _LEVELS[0]), _LEVELS[1])
         self.values = np.append(framed - tracking.frame_offset, [_level(wind) for _, wind in reports])
-        times = np.append(lags + tracking.frame_lead_hours, [*(_hours(time) - now for time, _ in reports), 0])
+        times = np.append(
+            lags + tracking.frame_lead_hours, [*(epoch_hours(time) - now for time, _ in reports), 0]
+        )
         apart = np.abs(times[:, None] - times)
         joint = _smooth(apart, tracking.wind_spread, tracking.wind_hours)
         joint += _smooth(apart, tracking.quick_spread, tracking.quick_hours)

@@ -8,6 +8,7 @@ import pytest
 import kanfif_edge
 from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.daemon.journal import Journal
+from tests.commands import invoke
 from tests.daemons import assert_same
 from tests.faults import flip_bit, launcher_with
 from tests.standins.board import Board
@@ -179,6 +180,9 @@ def test_a_group_of_files_shares_calls_and_each_result_has_the_models_flags(
 def test_http_gives_only_a_few_wrong_answers_before_auto_leaves_the_npu(start_on_npu, board):
     daemon, sample = start_on_npu("auto", **NO_CHECKS), {"track": TRACK, "image": pictures()}
     (right,) = daemon.ask(**sample)["wind_kt"]
+    # The start's one probe would find the fault first. The same thread takes one command a round.
+    for _ in range(2):
+        assert invoke("dismiss", "--state", daemon.state).returncode == 0
     board.set(fault="wrong")
     wrong = [abs(daemon.ask(**sample)["wind_kt"][0] - right) > FP16_TOLERANCE for _ in range(30)]
     assert 0 < sum(wrong) <= 16

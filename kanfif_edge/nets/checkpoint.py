@@ -13,12 +13,11 @@ from kanfif_edge.families import part_of
 from kanfif_edge.files.atomic import atomic_file
 from kanfif_edge.files.hashes import file_sha256
 from kanfif_edge.files.settings import Versioned, validate
-from kanfif_edge.nets.kanfif.restore import is_kanfif, restore_kanfif
+from kanfif_edge.nets.kanfif.restore import is_kanfif, restore_with_task
 from kanfif_edge.nets.state import layers_of, load_exactly, read_checkpoint, state_of
 from kanfif_edge.tasks import TaskRecord
 from kanfif_edge.tasks.base import Arrays, Shape, Task
 from kanfif_edge.tasks.cyclone.ranges import Ranges
-from kanfif_edge.tasks.cyclone.task import CycloneTask
 
 _RECORD_KEY = "kanfif_edge"
 
@@ -74,7 +73,7 @@ def load_trained(
     if library is not None and prefix is None and (record or is_kanfif(state)):
         raise InputError(f"{path} says what network it is, so --library does not apply. Leave it out.")
     if prefix is None and is_kanfif(state):
-        module, task = restore_kanfif(state, path), _cyclone_task(path, task, ranges)
+        module, task = restore_with_task(state, path, task, ranges)
     elif ranges is not None:
         raise InputError(f"{path} is not a KAN-FIF, so scaling ranges do not apply. Leave them out.")
     elif prefix is None and record and task:
@@ -86,23 +85,3 @@ def load_trained(
         module, task = restore_stack(state, layers_of(checkpoint), path, prefix, library, read_examples)
     synthetic, trained_on = (record.synthetic, record.trained_on) if record else (False, [])
     return TrainedModel(module.eval(), task, file_sha256(path), synthetic, trained_on=trained_on)
-
-
-def _cyclone_task(path: Path, recorded: Task | None, ranges: Ranges | None) -> Task:
-    if isinstance(recorded, CycloneTask):
-        known = recorded.ranges.model_dump(exclude_none=True)
-        given = ranges.model_dump(exclude_none=True) if ranges else {}
-        differing = [name for name in given if known.get(name, given[name]) != given[name]]
-        if differing:
-            raise InputError(
-                f"{path} records the ranges that it was trained with, and those given differ in "
-                f"{', '.join(differing)}. Leave out --ranges and --ranges-from."
-            )
-        return CycloneTask(validate(Ranges, {**given, **known}, path))
-    if ranges is None:
-        raise InputError(
-            f"{path} does not record the ranges that scaled its inputs, and wrong ones give wrong winds. "
-            "If the authors' trainer made it, use --ranges-from TRAINING_FOLDER; if you know the ranges, "
-            "--ranges FILE; to match the authors' board script, --ranges published."
-        )
-    return CycloneTask(ranges)

@@ -1,17 +1,22 @@
-"""Rebuilds a KAN-FIF from its tensors alone."""
+"""Rebuilds a KAN-FIF from its tensors alone, and its task from the scaling ranges."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from kanfif_edge.errors import InputError
 from kanfif_edge.files.settings import validate
 from kanfif_edge.nets.kan.spline import SplineLayer
 from kanfif_edge.nets.kanfif.config import HEADS, KanFifConfig, Widths
 from kanfif_edge.nets.kanfif.network import KanFif
 from kanfif_edge.nets.state import load_exactly
+from kanfif_edge.tasks.base import Task
+from kanfif_edge.tasks.cyclone.ranges import Ranges
+from kanfif_edge.tasks.cyclone.task import CycloneTask
 
 _STAGES: dict[str, tuple[str | tuple[str, ...], str]] = {
     "past": ("shared_lstm.", "mlp"),
@@ -24,6 +29,33 @@ _STAGES: dict[str, tuple[str | tuple[str, ...], str]] = {
 
 def is_kanfif(state: Mapping[str, Tensor]) -> bool:
     return any(key.startswith(("shared_cnn.", "shared_lstm.", "wind_attention.")) for key in state)
+
+
+def restore_with_task(
+    state: Mapping[str, Tensor], path: Path, recorded: Task | None, ranges: Ranges | None
+) -> tuple[KanFif, Task]:
+    """`recorded` is the task that the checkpoint stores, and `ranges` are those that the user gave."""
+    return restore_kanfif(state, path), _task(path, recorded, ranges)
+
+
+def _task(path: Path, recorded: Task | None, ranges: Ranges | None) -> Task:
+    if isinstance(recorded, CycloneTask):
+        known = recorded.ranges.model_dump(exclude_none=True)
+        given = ranges.model_dump(exclude_none=True) if ranges else {}
+        differing = [name for name in given if known.get(name, given[name]) != given[name]]
+        if differing:
+            raise InputError(
+                f"{path} records the ranges that it was trained with, and those given differ in "
+                f"{', '.join(differing)}. Leave out --ranges and --ranges-from."
+            )
+        return CycloneTask(validate(Ranges, {**given, **known}, path))
+    if ranges is None:
+        raise InputError(
+            f"{path} does not record the ranges that scaled its inputs, and wrong ones give wrong winds. "
+            "If the authors' trainer made it, use --ranges-from TRAINING_FOLDER; if you know the ranges, "
+            "--ranges FILE; to match the authors' board script, --ranges published."
+        )
+    return CycloneTask(ranges)
 
 
 def restore_kanfif(state: Mapping[str, Tensor], origin: object) -> KanFif:

@@ -63,12 +63,24 @@ def join_processes(device_name: str) -> Processes:
         torch.cuda.set_device(device)
     # One group serves every run in this process, such as a sweep's.
     if not distributed.is_initialized():
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-        atexit.register(distributed.destroy_process_group)
+        _start_group("nccl" if device.type == "cuda" else "gloo")
     processes = Processes(device, distributed.get_rank(), distributed.get_world_size())
     if not processes.leads:
         logging.getLogger("kanfif_edge").setLevel(logging.ERROR)
     return processes
+
+
+def _start_group(backend: str) -> None:
+    """Starts a process group that ends before the interpreter does.
+
+    A group's threads stop only once nothing refers to it, and one that frees a tensor while Python shuts
+    down aborts the process.
+    """
+    # Its functions keep the current group as a default argument for ever, and any optimiser imports it.
+    import torch.distributed.nn  # noqa: F401
+
+    distributed.init_process_group(backend)
+    atexit.register(distributed.destroy_process_group)
 
 
 def _device(name: str) -> torch.device:

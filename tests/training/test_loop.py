@@ -110,16 +110,30 @@ def test_a_kill_between_the_two_checkpoints_is_made_good(small_recipe, storms, t
     assert contents(tmp_path) == whole
 
 
+# Exit handlers run in reverse order, so this one follows the product's.
+COUNTING_THREADS = """
+import atexit, pathlib, runpy
+
+@atexit.register
+def report():
+    names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+    print(f"gloo threads at exit: {sum('gloo_runloop' in name for name in names)}.")
+
+runpy.run_module("kanfif_edge", run_name="__main__")
+"""
+
+
 def test_two_ranks_under_torchrun_take_one_processs_steps(small_run, small_recipe_file, storms, tmp_path):
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
     arguments = ["train", small_recipe_file, "--data", storms, "-o", tmp_path, "--device", "cpu"]
     result = subprocess.run(
-        [sys.executable, *launcher, "-m", "kanfif_edge", *arguments],
+        [sys.executable, *launcher, "--no-python", sys.executable, "-c", COUNTING_THREADS, *arguments],
         capture_output=True,
         text=True,
         timeout=300,
     )
     assert result.returncode == 0, result.stderr
+    assert result.stdout.count("gloo threads at exit: 0.") == 2  # one that lingers may abort its process
     assert result.stderr.count("in 2 processes") == result.stderr.count("epoch 4/4") == 1
     ours, alone = load(tmp_path / "last.pth"), load(small_run.best.with_name("last.pth"))
     for key in ("train_losses", "valid_losses"):

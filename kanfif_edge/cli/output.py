@@ -5,8 +5,9 @@ from __future__ import annotations
 import io
 import logging
 import os
+import stat
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Iterator, TextIO
 
@@ -44,6 +45,10 @@ def results_file(path: Path) -> Iterator[Path]:
     verb = "Replaced" if path.exists() else "Wrote"
     try:
         with atomic_file(path) as draft:
+            if path.exists():  # results that were private stay so
+                draft.touch()
+                with suppress(OSError):  # some file systems have no modes
+                    draft.chmod(stat.S_IMODE(path.stat().st_mode) | stat.S_IRUSR | stat.S_IWUSR)
             yield draft
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None

@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 
 _MOST_DEFAULT_THREADS = 4  # past this, reading is the limit, and each thread adds memory
 _ARRAYS = (".npy", ".npz")
-_NEVER_RESULTS = (".nc", ".pth", ".pt", ".pt2", ".onnx", ".safetensors", ".png", ".jpg", ".jpeg")
+_MODELS = (".pth", ".pt", ".pt2", ".onnx", ".om", ".safetensors")
+_IMAGERY = (".nc", ".nc4", ".hdf", ".hdf5", ".h5", ".bz2", ".png", ".jpg", ".jpeg")
 
 
 def command(
@@ -48,18 +49,18 @@ def command(
 
     Example: kanfif-edge predict out samples -o winds.csv
     """
-    from kanfif_edge.bundle.folder import Bundle
+    from kanfif_edge.bundle.folder import MANIFEST, Bundle
     from kanfif_edge.families import options_for
-    from kanfif_edge.report.results_arrays import require_room
+    from kanfif_edge.report.results_arrays import require_fitting_format
     from kanfif_edge.runtime.folders import FolderRun
     from kanfif_edge.runtime.model import load
 
     opened = Bundle(bundle)
     scan = opened.task.scan(data, **options_for(opened.task.scan, opened.task.name, bulletins=bulletins))
     if out:
-        own = (bundle / name for name in ("manifest.json", *opened.manifest.files))
+        own = (bundle / name for name in (MANIFEST, *opened.manifest.files))
         _protect_inputs(out, opened.task, data, [data, bulletins or data, *own])
-        require_room(opened.task, out)
+        require_fitting_format(opened.task, out)
     if opened.manifest.synthetic:
         log.warning("This model was trained on synthetic data, so its results are not real estimates.")
     threads = min(_cores(), _MOST_DEFAULT_THREADS) if threads is None else threads
@@ -108,18 +109,18 @@ def _cores() -> int:
 
 
 def _protect_inputs(out: Path, task: Task, data: Path, inputs: list[Path]) -> None:
-    """A file of a kind that may hold data is replaced only if it holds earlier results."""
+    """Refuses to replace a file that may hold data or a model, unless it holds earlier results."""
     from kanfif_edge.report.results_arrays import holds_array_results
-    from kanfif_edge.report.results_csv import holds_results
+    from kanfif_edge.report.results_csv import has_results_header
 
     if not out.is_file() or not out.stat().st_size:
         return
     suffix, is_among_data = out.suffix.lower(), data.resolve() in out.resolve().parents
     if suffix in _ARRAYS:  # an .npy of results looks like any other of its shape
         is_safe = holds_array_results(out, task) and not (is_among_data and suffix == ".npy")
-    elif suffix in (".csv", ".tsv"):
-        is_safe = not is_among_data or holds_results(out, task.key_columns)
+    elif is_among_data:
+        is_safe = has_results_header(out, task.key_columns)
     else:
-        is_safe = suffix not in _NEVER_RESULTS
+        is_safe = suffix not in _MODELS + _IMAGERY
     if not is_safe or any(path.exists() and out.samefile(path) for path in inputs):
         raise InputError(f"The results would replace {out}, which may hold data or a model. Name a new file.")

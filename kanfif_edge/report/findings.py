@@ -1,4 +1,4 @@
-"""What `eval` and `dataset check` found, and its plain-text form."""
+"""What `eval`, `inspect` or `dataset check` found, and its forms as text and JSON."""
 
 from __future__ import annotations
 

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def require_room(task: Task, path: Path) -> None:
+def require_fitting_format(task: Task, path: Path) -> None:
+    """Refuses an .npy for a model with several outputs."""
     if path.suffix.lower() == ".npy" and len(task.outputs) > 1:
         raise InputError(
             f"An .npy holds one array, and this model gives {', '.join(task.outputs)}. "

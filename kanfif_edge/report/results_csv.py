@@ -58,8 +58,11 @@ class ResultsCsv:
 
 def holds_results(path: Path, keys: Sequence[str]) -> bool:
     """Whether `path` is a CSV file that was written here, for a task with these key columns."""
-    if path.suffix.lower() != ".csv" or not path.is_file():
-        return False
+    return path.suffix.lower() == ".csv" and path.is_file() and has_results_header(path, keys)
+
+
+def has_results_header(path: Path, keys: Sequence[str]) -> bool:
+    """`holds_results` for a file of any name."""
     with suppress(OSError), path.open("rb") as stream:
         header = stream.readline(MAX_LINE).rstrip().split(b",")
         return header[: len(keys)] == [key.encode() for key in keys] and b"flags" in header

@@ -89,6 +89,19 @@ def test_mistakes_cost_nothing(cyclone_bundle, tmp_path):
         assert words in result.stderr
 
 
+def test_among_the_data_only_earlier_results_are_replaced_and_they_stay_private(cyclone_bundle, tmp_path):
+    write_storm(tmp_path, count=3)
+    for name in ("bwp012024.dat", "winds.tsv"):
+        out = tmp_path / name
+        out.write_text("the only copy")
+        assert invoke("predict", cyclone_bundle, tmp_path, "-o", out).returncode == 2
+        assert out.read_text() == "the only copy"
+        out.write_text("storm,time,wind_kt,rmw_nmi,flags\n")
+        out.chmod(0o600)
+        assert invoke("predict", cyclone_bundle, tmp_path, "-o", out).returncode == 0
+        assert len(rows_of(out.read_text())) == 1 and out.stat().st_mode & 0o777 == 0o600
+
+
 def test_names_stay_text_in_any_locale(cyclone_bundle, tmp_path):
     for storm in ("=1+1", 'TD "2", A_b', "舒力基", os.fsdecode(b"caf\xe9")):
         write_storm(tmp_path, storm, count=3)

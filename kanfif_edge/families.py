@@ -4,9 +4,16 @@ from __future__ import annotations
 
 import inspect
 from importlib import import_module
-from typing import Any, NamedTuple, Tuple
+from typing import Any, NamedTuple, Optional, Tuple
 
 from kanfif_edge.errors import InputError
+
+
+class PublishedTime(NamedTuple):
+    """A time on an Ascend NPU that a family's authors published."""
+
+    ms: float  # for one sample
+    source: str
 
 
 class Family(NamedTuple):
@@ -25,6 +32,7 @@ class Family(NamedTuple):
     metrics: str = ""  # (View) -> Prometheus metrics of the latest results
     atcf: str = ""  # (results, --storm-id options) -> lines of fixes
     packet: str = ""  # a `daemon.downlink.records.Kind`
+    paper: Optional[PublishedTime] = None  # `bench` and `qualify` show it beside an NPU's times
 
 
 FAMILIES = {
@@ -40,6 +48,7 @@ FAMILIES = {
         metrics="daemon.cyclone.page:metrics",
         atcf="daemon.cyclone.atcf:fixes",
         packet="daemon.cyclone.packet:PACKET",
+        paper=PublishedTime(14.41, "the KAN-FIF paper's figure for its own model on a Qingyun-1000"),
     ),
     "onboard": Family(
         task="tasks.onboard.task:OnboardTask",
@@ -70,10 +79,12 @@ FAMILIES = {
 
 
 def having(part: str) -> list[str]:
+    """The names of the families that have this part."""
     return [name for name, family in FAMILIES.items() if getattr(family, part)]
 
 
 def part_of(family: str, part: str) -> Any:
+    """Imports a family's part. Raises InputError if it has none."""
     if family not in having(part):
         raise InputError(
             f"This release has no {part} for the task {family!r}, only for {', '.join(having(part))}. "

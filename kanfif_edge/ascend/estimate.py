@@ -9,8 +9,9 @@ from kanfif_edge.ascend.chips import Chip
 from kanfif_edge.report.findings import Table
 
 _VECTOR_LANES = 128  # FP16 elements a cycle, on each core
-# The range. The published models are large, so they fix the cost of a launch less well than the rates.
-_WORK_FACTORS, _LAUNCH_FACTORS = (0.7, 1.3), (0.5, 2.0)
+# The range's ends, as factors on the work and on the launches. The published models are large, so they fix
+# the cost of a launch less well than the rates.
+_LOW_FACTORS, _HIGH_FACTORS = (0.7, 0.5), (1.3, 2.0)
 _COSTLIEST = 5
 
 
@@ -42,12 +43,12 @@ class Estimate(NamedTuple):
 
 def estimate(kernels: Sequence[Kernel], chip: Chip) -> Estimate:
     launch, works = chip.launch_us / 1e3, [_work_ms(kernel, chip) for kernel in kernels]
-    low, high, likeliest = (
-        round(slowness * sum(works) + delay * launch * len(works), 4)
-        for slowness, delay in (*zip(_WORK_FACTORS, _LAUNCH_FACTORS), (1, 1))
-    )
+
+    def total(work_factor: float, launch_factor: float) -> float:
+        return round(work_factor * sum(works) + launch_factor * launch * len(works), 4)
+
     shares = sorted(zip(kernels, (launch + work for work in works)), key=lambda pair: -pair[1])
-    return Estimate(low, high, likeliest, shares)
+    return Estimate(total(*_LOW_FACTORS), total(*_HIGH_FACTORS), total(1, 1), shares)
 
 
 def estimate_tables(estimates: Mapping[str, Estimate]) -> list[Table]:

@@ -20,7 +20,7 @@ _ENGINES = {"ai_core": "AI Core", "ai_cpu": "AI CPU", "host_cpu": "host CPU"}
 
 
 def inspect_om(path: Path, soc: str | None = None) -> Findings:
-    """With `soc`, it is a problem if the file is for another chip."""
+    """What an .om holds, and its estimated time. With `soc`, a file for another chip is a problem."""
     om = read_om(path)
     estimates = {}
     with suppress(InputError):  # a chip with no profile
@@ -42,8 +42,8 @@ def inspect_om(path: Path, soc: str | None = None) -> Findings:
         summary["chips"][name].update(each.summary())
     tables = [*kernel_tables(path.name, om.kernels), *(estimate_tables(estimates) if estimates else ())]
     wanted = find_chip(soc).soc if soc else om.soc
-    problems = [f"This .om runs only on the {om.soc}. Build one for the {wanted}."] * (wanted != om.soc)
-    return Findings(str(path), notes, tables, summary, problems)
+    mismatch = f"This .om runs only on the {om.soc}. Build one for the {wanted}."
+    return Findings(str(path), notes, tables, summary, [mismatch] if wanted != om.soc else [])
 
 
 def inspect_built(bundle: Bundle, soc: str | None, form: str | None) -> Findings:

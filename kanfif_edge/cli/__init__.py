@@ -51,7 +51,7 @@ def _show_version(asked: bool) -> None:
 def _root(
     version: bool = typer.Option(False, "--version", callback=_show_version, help="Show the version."),
 ) -> None:
-    """Take trained KAN models to Huawei Ascend NPUs, exactly.
+    """Take trained KAN models to Huawei Ascend NPUs.
 
     Exit status: 0 done; 1 a check failed or some inputs were rejected; 2 nothing could be done.
 

@@ -4,14 +4,13 @@ from pathlib import Path
 
 import typer
 
-from kanfif_edge.cli.options import BUNDLE
 from kanfif_edge.errors import CheckError, InputError
 
 _MOST_MINUTES = 24 * 60
 
 
 def command(
-    bundle: Path = BUNDLE,
+    bundle: Path = typer.Argument(..., metavar="BUNDLE", help="A folder that `convert` wrote, or a pack."),
     output: Path = typer.Option(..., "--output", "-o", metavar="REPORT.zip", help="The archive to write."),
     minutes: float = typer.Option(25, metavar="N", help="Stop after this long. The same command resumes."),
     device: str = typer.Option("npu", metavar="npu|npu:N", help="Which NPU."),
@@ -37,7 +36,8 @@ def command(
         raise InputError(f"--device is {device!r}, and `qualify` runs only on an NPU. Give npu, or npu:N.")
     report = qualify(bundle, output, minutes, npu, with_model)
     typer.echo(summary_text(report), nl=False)
-    typer.echo(f"Wrote {output}. Please send it to the project, whatever it says.", err=True)
+    request = " Please attach it to a report on the project's issue tracker, whatever it says."
+    typer.echo(f"Wrote {output}.{request if report.soc else ''}", err=True)
     if not report.task:
         raise InputError(report.fault)
     if not is_qualified(report):

@@ -85,9 +85,8 @@ def read_grey(path: Path) -> np.ndarray:
             f"{path.name} is colour-enhanced, so its brightness does not measure one quantity. "
             "Give the plain grey picture."
         )
-    grey = (
-        green + 0.299 * (red - green) + 0.114 * (blue - green)
-    )  # JPEG's own luma, and exact for a true grey
+    # JPEG's own luma, arranged to be exact for a true grey.
+    grey = green + 0.299 * (red - green) + 0.114 * (blue - green)
     grey[tinted] = np.nan
     return grey
 

@@ -1,1 +1,1 @@
-"""Measures a bundle: its agreement with the original, its speed and its accuracy."""
+"""Measures a bundle: its agreement with the original, and its speed."""

@@ -9,14 +9,14 @@ from typing import Any, Callable
 
 import numpy as np
 
-from kanfif_edge.measure.latency import LEAST_RUNS, describe_noise, summarise
+from kanfif_edge.families import FAMILIES
+from kanfif_edge.measure.latency import LEAST_RUNS, describe_noise, format_ms, summarise
 from kanfif_edge.measure.subject import describe_subject, finite_or_none, proc_field, subject_lines
 from kanfif_edge.measure.timing import Timer
 from kanfif_edge.report.text import aligned
 from kanfif_edge.runtime.model import Model
 
 FORMAT_VERSION = 1
-PAPER_MS = 14.41  # a sample, as the KAN-FIF paper reports for its own model on a Qingyun-1000
 
 
 def measure_speed(open_model: Callable[[], Model], runs: int, threads: int) -> dict[str, Any]:
@@ -30,6 +30,7 @@ def measure_speed(open_model: Callable[[], Model], runs: int, threads: int) -> d
         end_to_end, stages = timer.latencies(runs)
         throughput = timer.throughput(runs)
         errors, noise = timer.errors(), describe_noise(end_to_end)
+        paper = FAMILIES[model.task.name].paper if model.queue.device.is_chip else None
         report = {
             "format_version": FORMAT_VERSION,
             "passed": all(error.passed for error in errors.values()),
@@ -44,9 +45,7 @@ def measure_speed(open_model: Callable[[], Model], runs: int, threads: int) -> d
             "stages_ms": {stage: 1000 * float(np.median(seconds)) for stage, seconds in stages.items()},
             "throughput_per_s": throughput,
             "peak_memory_mb": {"main": _peak_mb("self"), "worker": _peak_mb(model.queue.worker_pid)},
-            "paper_ms": PAPER_MS
-            if (model.queue.device.kind, model.task.name) == ("npu", "cyclone")
-            else None,
+            "paper_ms": paper.ms if paper else None,
             "outputs": {
                 name: {"max_error": finite_or_none(error.max), "tolerance": error.tolerance}
                 for name, error in errors.items()
@@ -78,35 +77,31 @@ def format_speed(report: dict[str, Any]) -> str:
     ranks = [f"p{rank}" for rank in LEAST_RUNS]
     latency = [
         ["One sample, ms", *ranks],
-        ["model only", *(_ms(report["model_only_ms"][rank]) for rank in ranks)],
-        ["end to end (predict)", *(_ms(report["end_to_end_ms"][rank]) for rank in ranks)],
+        ["model only", *(format_ms(report["model_only_ms"][rank]) for rank in ranks)],
+        ["end to end (predict)", *(format_ms(report["end_to_end_ms"][rank]) for rank in ranks)],
     ]
-    stages = [[stage.replace("_", " "), _ms(time)] for stage, time in report["stages_ms"].items()]
+    stages = [[stage.replace("_", " "), format_ms(time)] for stage, time in report["stages_ms"].items()]
     peaks = [f"{size:.0f} MB {name}" for name, size in report["peak_memory_mb"].items() if size]
     errors = [
         f"{name} " + ("not finite" if each["max_error"] is None else f"within {each['max_error']:.2g}")
         for name, each in report["outputs"].items()
     ]
-    paper = f"The KAN-FIF paper reports {report['paper_ms']} ms a sample for its model on a Qingyun-1000."
+    paper = FAMILIES[report["bundle"]["task"]].paper if report["paper_ms"] else None
     return "\n".join(
         [
             *subject_lines(report),
             f"Runs       {report['runs']} of each kind, threads: {report['threads']}",
             "",
             *aligned(latency),
-            *([paper] if report["paper_ms"] else []),
+            *([f"For comparison, {paper.ms} ms a sample is {paper.source}."] if paper else []),
             "",
             *aligned([["Stage, median", "ms"], *stages]),
             "",
             f"Load             {report['load_ms']:.0f} ms",
-            f"First inference  {_ms(report['first_inference_ms'])} ms",
+            f"First inference  {format_ms(report['first_inference_ms'])} ms",
             f"Throughput       {report['throughput_per_s']:,.0f} samples/s from files through the queues, "
             f"up to {report['batch']} a call",
             f"Peak memory      {' + '.join(peaks) or 'unknown'}",
             f"Outputs          {'correct' if report['passed'] else 'WRONG'}: {', '.join(errors)}",
         ]
     )
-
-
-def _ms(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"

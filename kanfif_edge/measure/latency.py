@@ -21,7 +21,12 @@ def summarise(seconds: np.ndarray) -> dict[str, float | None]:
     return {"min": float(times.min()), "mean": float(times.mean()), **percentiles, "max": float(times.max())}
 
 
+def format_ms(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
 def describe_noise(times: np.ndarray) -> str | None:
+    """What shows that the run was disturbed, if anything does."""
     median = np.median(times)
     drift = np.ptp([np.median(stretch) for stretch in np.array_split(times, _STRETCHES)]) / median
     if drift > _MOST_DRIFT:

@@ -32,6 +32,8 @@ class Measurement(Settings):
 
 
 class Step(Settings):
+    """How one step ended. Its name is its kind, then any form and runtime: `trial default acl`."""
+
     status: Literal["passed", "failed", "skipped", "unfinished"]
     detail: str = ""
     seconds: float = 0
@@ -55,7 +57,7 @@ class FormFacts(Settings):
 
 
 class Report(Versioned):
-    """Unlike other settings, it changes as the run goes."""
+    """What report.json holds. Unlike other settings, it changes as the run goes."""
 
     model_config = {**Versioned.model_config, "frozen": False}
 
@@ -63,6 +65,7 @@ class Report(Versioned):
     ended: Literal["not yet", "out of time", "finished"] = "not yet"
     fault: str = ""  # what stopped the whole run
     task: str = ""
+    from_pack: bool = False  # the run was of a temporary copy, unpacked from a pack
     batch: int = 1
     identity: str = ""  # the model hash that other commands show
     bundle_hash: str = ""  # covers every form's graphs too

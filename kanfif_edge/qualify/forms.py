@@ -20,9 +20,10 @@ from kanfif_edge.qualify.summary import BASELINE, trial_name
 from kanfif_edge.qualify.trial import Orders
 from kanfif_edge.report.text import printable
 
-_BASELINE_PLACE = 1.5  # after the two likeliest, so that a short run still has its comparison
-_MOST_ATTEMPTS = 2  # at a step, before its form goes last; and at ATC, while its set-up is at fault
-_MOST_HANGS = 3  # before a runtime is given up. The first two forms are near twins, unlike the baseline
+_BASELINE_PLACE = 1.5  # after the manifest's first two, so that a short run still has its comparison
+_MOST_ATTEMPTS = 2  # at a step that keeps being cut short, before its form goes last
+_MOST_ATC_FAULTS = 2  # of its set-up, in a row, before ATC is given up
+_MOST_HANGS = 3  # in a row, before a runtime is given up. Two would not do: the first two forms are alike
 
 
 class Forms:
@@ -42,7 +43,7 @@ class Forms:
             steps.report.forms.setdefault(name, facts)
 
     def in_order(self) -> list[str]:
-        """The chosen form; then those that are built, since they cost little; the likeliest first."""
+        """The chosen form, then those already built, then the rest; each group in the manifest's order."""
         manifest, soc = self._bundle.manifest, self._chip.soc
         places = {name: _BASELINE_PLACE if name == BASELINE else at for at, name in enumerate(manifest.forms)}
         stuck = {
@@ -54,6 +55,7 @@ class Forms:
         return sorted(places, key=lambda n: (n in stuck, n != chosen, not manifest.om(soc, n), places[n]))
 
     def examine(self, form: str, runtimes: Sequence[str]) -> None:
+        """Builds the form if it has no .om, and tries it under each runtime."""
         manifest, take = self._bundle.manifest, self._steps.take
         if not manifest.om(self._chip.soc, form):
             take(f"build {form}", partial(self._build, form))
@@ -79,7 +81,7 @@ class Forms:
         if reason:
             in_use = form == manifest.choice(self._chip.soc).form
             return Step(status="failed" if in_use else "skipped", detail=reason)
-        if self._atc_faults >= _MOST_ATTEMPTS:
+        if self._atc_faults >= _MOST_ATC_FAULTS:
             return Step(status="skipped", detail="ATC's set-up failed on the last forms.", mendable=True)
         faults, self._atc_faults = self._atc_faults, 0
         try:
@@ -137,10 +139,8 @@ class Forms:
             )
         source = self._bundle.onnx_path(form, graph.precision)
         read: Callable[[], bytes] = partial(stages.graph, source.read_bytes())
-        with compiled(stages.form, self._chip, {graph.precision: read}, self._children.log, seconds) as (
-            om,
-            _,
-        ):
+        graphs = {graph.precision: read}
+        with compiled(stages.form, self._chip, graphs, self._children.log, seconds) as (om, _):
             found = self._measure(self.orders(form, runtime, stages_om=str(om)), self._steps.seconds_left())
         unfused = "All is right once ATC must output each stage, which points at ATC's fusion of the nodes."
         return Step(status="passed", detail=found.wrong or unfused)

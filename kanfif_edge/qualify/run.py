@@ -20,6 +20,7 @@ from kanfif_edge.ascend.discovery import find_npu, read_health
 from kanfif_edge.ascend.scratch import scratch_folder
 from kanfif_edge.bundle.folder import MANIFEST, Bundle
 from kanfif_edge.bundle.manifest import Manifest, content_hash
+from kanfif_edge.daemon.models.packs import check_pack, unpack
 from kanfif_edge.errors import DeviceError, KanfifError, SetupError
 from kanfif_edge.qualify.archive import Reading, Report, Step, read_archive
 from kanfif_edge.qualify.children import KANFIF_EDGE, Children
@@ -39,12 +40,17 @@ _BENCH_RUNS = 200
 
 
 def qualify(path: Path, output: Path, minutes: float, device: Device, with_model: bool = False) -> Report:
-    """Writes the archive whatever fails, resuming the run that it holds if that is unfinished."""
+    """Qualifies a bundle or a pack. Writes the archive whatever step fails, and resumes an unfinished one."""
     earlier = read_archive(output)
-    if earlier:
-        Bundle(path)  # a mistyped name must not cost a report
     with scratch_folder() as folder, exiting_on_signals():
+        from_pack = path.is_file()
+        if from_pack:
+            unpack(path, check_pack(path), folder / "bundle")
+            path = folder / "bundle"
+        elif earlier:
+            Bundle(path)  # a mistyped name must not cost a report
         run = _Run(folder, output, 60 * minutes, device)
+        run.report.from_pack = from_pack
         try:
             run.examine(path.absolute(), earlier)
         except (KanfifError, OSError) as error:
@@ -88,7 +94,8 @@ class _Run:
         forms = Forms(bundle, find_chip(report.soc), self._index, steps, self._children, self._seconds)
         order, diagnosed = forms.in_order(), False
         for form in order:
-            steps.reserve = min(_CLOSING_SHARE * self._seconds, _CLOSING_SECONDS) * bool(sound_trials(report))
+            if sound_trials(report):
+                steps.reserve = min(_CLOSING_SHARE * self._seconds, _CLOSING_SECONDS)
             forms.examine(form, self._runtimes)
             diagnosed = diagnosed or forms.diagnose(form, self._runtimes)
         steps.reserve = 0
@@ -148,11 +155,11 @@ class _Run:
         self._runtimes = [
             each["name"] for each in checks if each["name"] in RUNTIMES and each["status"] == "ok"
         ]
-        failures, warnings = (
-            " ".join(f"{c['name']}: {c['detail']} {c['fix']}" for c in checks if c["status"] == wanted)
-            for wanted in ("fail", "warn")
-        )
-        return Step(status="failed" if failures else "passed", detail=failures or warnings or "Ready.")
+        failures = [each for each in checks if each["status"] == "fail"]
+        shown = failures or [each for each in checks if each["status"] == "warn"]
+        verdict = "Not ready." if failures else "Ready, with warnings." if shown else "Ready."
+        lines = [f"{each['name']}: {each['detail'].rstrip('.')}. Fix: {each['fix']}" for each in shown]
+        return Step(status="failed" if failures else "passed", detail="\n".join([verdict, *lines]))
 
     def _use_the_fastest(self, bundle: Bundle, forms: Forms) -> None:
         chosen = next(iter(sound_trials(self.report)), None)

@@ -18,6 +18,7 @@ from kanfif_edge.report.text import printable
 log = logging.getLogger(__name__)
 
 UNFINISHED = "unfinished"
+_STATUS_WIDTH = len(UNFINISHED) + 1
 
 
 class Steps:
@@ -30,16 +31,16 @@ class Steps:
         self.reserve = 0.0  # seconds that steps must leave for later ones
         self._deadline = time.monotonic() + seconds
 
-    def take(self, name: str, action: Callable[[float], Step], again: bool = False) -> Step:
-        """Calls `action` with the seconds that it may use, unless that step is finished."""
+    def take(self, name: str, action: Callable[[float], Step], again: bool = False) -> None:
+        """Calls `action` with the seconds that it may use. A finished step is taken only with `again`."""
         earlier, start = self.report.steps.get(name), time.monotonic()
         if earlier and earlier.status != UNFINISHED and not again:
-            return earlier
+            return
         attempts = earlier.attempts if earlier and earlier.status == UNFINISHED else 0
         if self.seconds_left() <= 0:
             self.ran_out = True
             self.report.steps[name] = Step(status="unfinished", detail="No time was left.", attempts=attempts)
-            return self.report.steps[name]
+            return
         self.current = name
         self.report.steps[name] = Step(status="unfinished", detail="Interrupted.", attempts=attempts + 1)
         self.save()
@@ -53,8 +54,8 @@ class Steps:
             update={"seconds": round(time.monotonic() - start, 1), "attempts": attempts + 1}
         )
         self.report.steps[name] = step
-        log.info("%s", printable(f"{step.status:<11}{name}: {' '.join(step.detail.split())}"))
-        return step
+        lines = map(printable, f"{name}: {step.detail}".splitlines())
+        log.info("%-*s%s", _STATUS_WIDTH, step.status, ("\n  " + " " * _STATUS_WIDTH).join(lines))
 
     def seconds_left(self) -> float:
         return self._deadline - self.reserve - time.monotonic()

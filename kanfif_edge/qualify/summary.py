@@ -5,13 +5,15 @@ from __future__ import annotations
 import textwrap
 from typing import Iterator
 
-from kanfif_edge.measure.bench import PAPER_MS
+from kanfif_edge.families import FAMILIES
+from kanfif_edge.measure.latency import format_ms
 from kanfif_edge.qualify.archive import Measurement, Report
 from kanfif_edge.report.text import aligned, printable
 
 BASELINE = "baseline"
 _WIDTH = 110
-_MOST_FAILURES, _MOST_LINES = 6, 4  # and lines of each
+_MOST_FAILURES = 6
+_MOST_LINES = 4  # that one line of a step's detail may be wrapped to
 
 
 def trial_name(form: str, runtime: str) -> str:
@@ -55,14 +57,15 @@ def _headline(report: Report) -> Iterator[str]:
     (form, runtime), best = next(iter(trials.items()))
     baseline = next((each for (name, _), each in trials.items() if name == BASELINE), None)
     ours, estimate = best.call_ms["p50"], report.forms[form].estimated_ms
-    recorded = ", recorded in the bundle" if report.chosen == (form, runtime) else ""
+    recorded = ", recorded in the bundle" if report.chosen == (form, runtime) and not report.from_pack else ""
+    papers = [family.paper for family in FAMILIES.values() if family.paper]
     lacking = (
         "not measured" if BASELINE in report.forms else "not in this bundle; `convert --all-forms` adds it"
     )
     rows = [
         ("Fastest", f"{ours:.3f} ms: the {form} form under {runtime}{recorded}"),
         ("Baseline", f"{baseline.call_ms['p50']:.3f} ms: the unrewritten export" if baseline else lacking),
-        ("Paper", f"{PAPER_MS} ms a sample: KAN-FIF's authors' figure for their own model and board"),
+        *(("Paper", f"{paper.ms} ms a sample: {paper.source}") for paper in papers),
     ]
     if estimate:
         alone = _device_ms(trials, form)
@@ -70,6 +73,8 @@ def _headline(report: Report) -> Iterator[str]:
         rows.append(("Estimate", f"{estimate[0]:.3g} to {estimate[1]:.3g} ms without copies{measured}"))
     yield from aligned(rows, labels=2)
     yield f"Times are medians of a call on a batch of {report.batch}, with the copies to and from the chip."
+    if report.from_pack:
+        yield "A pack cannot be changed, so no choice was recorded in it."
     if best.noise:
         yield f"The fastest timing was disturbed: {best.noise}."
 
@@ -83,7 +88,7 @@ def _forms(report: Report) -> Iterator[str]:
     def cell(form: str, runtime: str) -> str:
         step = report.steps.get(trial_name(form, runtime))
         if (form, runtime) in trials:
-            return _ms(trials[form, runtime].call_ms["p50"])
+            return format_ms(trials[form, runtime].call_ms["p50"])
         return "-" if step is None else "WRONG" if step.measurement else step.status
 
     rows = [["form", "batch", "kernels", *runtimes, "a sample", "no copies", "estimate"]]
@@ -95,8 +100,8 @@ def _forms(report: Report) -> Iterator[str]:
                 str(facts.batch),
                 str(sum(facts.kernels.values()) or "-"),
                 *(cell(name, runtime) for runtime in runtimes),
-                _ms(min((each.sample_ms for each in own if each.sample_ms), default=None)),
-                _ms(_device_ms(trials, name)),
+                format_ms(min((each.sample_ms for each in own if each.sample_ms), default=None)),
+                format_ms(_device_ms(trials, name)),
                 "{:.3g} to {:.3g}".format(*facts.estimated_ms) if facts.estimated_ms else "-",
             ]
         )
@@ -110,7 +115,7 @@ def _checks(report: Report) -> Iterator[str]:
         shown.append("doctor")  # its warnings may be the cause
     for name, step in report.steps.items():
         if name.split()[0] in shown and step.status != "failed":
-            yield from _wrapped(f"{name}: {step.detail}")
+            yield from _step_lines(name, step.detail)
     for label, key, unit in (("Temperature", "temperature_c", "C"), ("Power", "power_w", "W")):
         values = [getattr(each, key) for each in report.readings if getattr(each, key) is not None]
         if values:
@@ -124,7 +129,7 @@ def _failures(report: Report) -> Iterator[str]:
             names.setdefault(step.detail, []).append(name)
     for detail, steps in list(names.items())[:_MOST_FAILURES]:
         more = f" and {len(steps) - 1} more" if steps[1:] else ""
-        yield from _wrapped(f"FAILED {steps[0]}{more}: {detail}", _MOST_LINES)
+        yield from _step_lines(f"FAILED {steps[0]}{more}", detail)
     if names:
         yield "report.json has every step in full, and logs/ what each printed."
 
@@ -135,9 +140,22 @@ def _device_ms(trials: dict[tuple[str, str], Measurement], form: str) -> float |
     )
 
 
-def _wrapped(text: str, most: int | None = None) -> list[str]:
-    return textwrap.wrap(text, _WIDTH, subsequent_indent="  ", max_lines=most, break_on_hyphens=False)
+def _step_lines(label: str, detail: str) -> Iterator[str]:
+    """A step's detail, line by line. Of ATC's own words, which are indented, only the first line is kept."""
+    first, *rest = f"{label}: {detail}".splitlines()
+    quoted = [index for index, line in enumerate(rest) if line.startswith(" ")]
+    yield from _wrapped(first, _MOST_LINES)
+    for index, line in enumerate(rest):
+        if index not in quoted[1:]:
+            yield from _wrapped(line.strip(), 1 if index in quoted else _MOST_LINES, indent="  ")
 
 
-def _ms(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"
+def _wrapped(text: str, most: int | None = None, indent: str = "") -> list[str]:
+    return textwrap.wrap(
+        text,
+        _WIDTH,
+        initial_indent=indent,
+        subsequent_indent=f"{indent}  ",
+        max_lines=most,
+        break_on_hyphens=False,
+    )

@@ -16,14 +16,18 @@ import numpy as np
 from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.errors import KanfifError
 from kanfif_edge.measure.latency import LEAST_RUNS, describe_noise, summarise
+from kanfif_edge.measure.subject import finite_or_none
 from kanfif_edge.qualify.archive import Measurement
+from kanfif_edge.runtime.known_answers import KnownAnswers
 from kanfif_edge.runtime.npu.acl import Acl
 from kanfif_edge.runtime.npu.runner import NpuRunner
 from kanfif_edge.runtime.npu.selection import find_om, first_importable
-from kanfif_edge.tasks.agreement import compare, misses
+from kanfif_edge.tasks.agreement import misses
 
 
 class Orders(NamedTuple):
+    """What a trial is to run."""
+
     bundle: str
     soc: str
     device_index: int
@@ -36,23 +40,16 @@ class Orders(NamedTuple):
         return [sys.executable, "-m", "kanfif_edge.qualify.trial", json.dumps(self), str(result)]
 
 
-class _KnownAnswers:
-    def __init__(self, bundle: Bundle) -> None:
-        inputs, self._expected, _ = bundle.reference()
-        self._bundle, self.feeds = bundle, bundle.task.feeds(inputs)
-
-    def check(self, runner: NpuRunner) -> Measurement:
-        task, manifest = self._bundle.task, self._bundle.manifest
-        outputs = runner.run(self.feeds)[: len(manifest.outputs)]  # any others are stages
-        actual = task.decode(outputs, [()] * len(self.feeds[0]))
-        agreements = compare(actual, self._expected, manifest.tolerances("fp16"))
-        errors = {name: each.max if np.isfinite(each.max) else None for name, each in agreements.items()}
-        return Measurement(errors=errors, wrong="; ".join(misses(agreements)))
+def _check(bundle: Bundle, known: KnownAnswers, runner: NpuRunner) -> Measurement:
+    outputs = runner.run(known.feeds)[: len(bundle.manifest.outputs)]  # any others are stages
+    agreements = known.compare(bundle.task.decode(outputs, [()] * len(known.feeds[0])))
+    errors = {name: finite_or_none(each.max) for name, each in agreements.items()}
+    return Measurement(errors=errors, wrong="; ".join(misses(agreements)))
 
 
 def measure(bundle: Bundle, orders: Orders) -> Measurement:
     form, library = bundle.manifest.form(orders.form), first_importable([orders.runtime])
-    known = _KnownAnswers(bundle)
+    known = KnownAnswers(bundle, "npu")
     with closing(
         NpuRunner(library, find_om(bundle, orders.soc, form.name), form, orders.device_index)
     ) as runner:
@@ -61,7 +58,7 @@ def measure(bundle: Bundle, orders: Orders) -> Measurement:
             batch = [feed[np.arange(samples) % len(feed)] for feed in known.feeds]
             return _timed(lambda: runner.run(batch), orders.seconds)
 
-        before = known.check(runner)
+        before = _check(bundle, known, runner)
         if before.wrong:
             return before
         calls = time_calls(bundle.manifest.batch)
@@ -73,19 +70,19 @@ def measure(bundle: Bundle, orders: Orders) -> Measurement:
             "device_ms": None if alone is None else 1000 * float(np.median(alone)),
             "noise": describe_noise(calls),
         }
-        after = known.check(runner)  # a chip may go wrong only once it is warm
+        after = _check(bundle, known, runner)  # a chip may go wrong only once it is warm
     return after.model_copy(update={"right_at_first": True} if after.wrong else times)
 
 
 def find_wrong_stage(bundle: Bundle, orders: Orders) -> Measurement:
     stages = bundle.stages(orders.form)
     assert stages and orders.stages_om
-    library, known = first_importable([orders.runtime]), _KnownAnswers(bundle)
+    library, known = first_importable([orders.runtime]), KnownAnswers(bundle, "npu")
     with closing(NpuRunner(library, Path(orders.stages_om), stages.form, orders.device_index)) as runner:
         stage = stages.first_wrong(runner.infer(stages.feeds(known.feeds)))
         if stage:
             return Measurement(wrong=str(stage))
-        missed = known.check(runner).wrong
+        missed = _check(bundle, known, runner).wrong
     elsewhere = f"Every stage is right for the first known answer, the only one stored, yet {missed}."
     return Measurement(wrong=missed and elsewhere)
 

@@ -24,7 +24,7 @@ class WrongAnswers(DeviceError):
 
 
 def default_tolerance(bundle: Bundle, device: str, origin: Origin) -> Allowed:
-    """That of the coarser side. TF32 has FP16's ten bits of precision."""
+    """FP16's if the device or the reference rounds that coarsely, else FP32's. TF32 is as coarse as FP16."""
     return bundle.manifest.tolerances("fp16" if find_device(device).fp16 or origin.tf32 else "fp32")
 
 
@@ -37,9 +37,13 @@ class KnownAnswers:
         self._bundle, self._device = bundle, device
         self._tolerance = default_tolerance(bundle, device, origin)
 
+    def compare(self, actual: Mapping[str, np.ndarray]) -> dict[str, Agreement]:
+        """How far `actual` lies from what `feeds` should give."""
+        return compare(actual, self._expected, self._tolerance)
+
     def judge(self, actual: Mapping[str, np.ndarray]) -> dict[str, Agreement]:
         """Raises WrongAnswers unless `actual` is what `feeds` should give."""
-        agreements = compare(actual, self._expected, self._tolerance)
+        agreements = self.compare(actual)
         missed = misses(agreements)
         if missed:
             path = shlex.quote(str(self._bundle.path))

@@ -244,11 +244,39 @@ def test_a_hung_compiler_ends_with_the_time(bundle, tmp_path, quick_board):
 @pytest.mark.skipif(find_npu_smi() is not None, reason="this machine has an Ascend driver")
 def test_with_no_npu_the_archive_says_so_and_is_not_lost_to_a_typing_mistake(bundle, tmp_path):
     output = tmp_path / "new folder/report.zip"
-    assert invoke("qualify", bundle, "-o", output).returncode == 1
+    result = invoke("qualify", bundle, "-o", output)
+    assert result.returncode == 1
     files, _, summary = read(output)
+    for check in json.loads(files["doctor.json"])["checks"]:
+        for text in (summary, result.stderr) if check["status"] == "fail" else ():
+            assert re.search(rf"^ +{check['name']}: ", text, re.MULTILINE)
+            assert check["fix"] in " ".join(text.split())
     assert "No Ascend NPU was found" in summary and not json.loads(files["doctor.json"])["ready"]
     assert invoke("qualify", tmp_path / "mistyped", "-o", output).returncode == 2
     assert read(output)[0] == files
+
+
+def test_the_summary_keeps_the_remedy_however_much_atc_said():
+    error = explain(
+        "\n".join(["E19010: No parser for Op[Foo]."] + ["word " * 50] * 9), 255, cann.Cann({}, None)
+    )
+    steps = {"build default": Step(status="failed", detail=str(error))}
+    lines = summary_text(Report(started="now", steps=steps)).splitlines()
+    assert lines[-3:-1] == ["  atc: E19010: No parser for Op[Foo].", f"  {str(error).splitlines()[-1]}"]
+
+
+def test_a_pack_is_qualified_and_left_as_it_is(bundle, tmp_path, monkeypatch, quick_board):
+    add_om(bundle)
+    pack, output = tmp_path / "model.pack", tmp_path / "report.zip"
+    assert invoke("pack", bundle, "-o", pack).returncode == 0
+    content = pack.read_bytes()
+    monkeypatch.setattr(run._Run, "_bench", lambda *_: Step(status="skipped"))
+    result = invoke("qualify", pack, "-o", output)
+    assert result.returncode == 0 and "recorded in the bundle" not in result.stdout
+    files, report, _ = read(output)
+    assert report["identity"] == Bundle(bundle).model_hash and pack.read_bytes() == content
+    pack.write_bytes(content[:-1])
+    assert "Send it again" in invoke("qualify", pack, "-o", output).stderr and read(output)[0] == files
 
 
 def test_other_files_are_never_replaced(bundle, tmp_path):

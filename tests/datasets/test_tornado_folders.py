@@ -48,8 +48,8 @@ def test_the_catalog_comes_before_the_folders(folder, catalog):
 @pytest.mark.parametrize(
     ("catalog", "message"),
     [
-        (b"file,split\na.nc,train", "columns filename and type"),
-        (b"filename,type\na.nc,trian", "row 2, gives 'a.nc' the type 'trian'"),
+        (b"file,split\na.nc,train", "no column called filename, type"),
+        (b"filename,type\na.nc,trian", "line 2, column type: it is 'trian'"),
         (b"filename,type\na.nc,train\nx/a.nc,test", "both train and test"),
         ("filename,type".encode("utf-16"), "UTF-8"),
     ],

@@ -3,6 +3,7 @@
 import csv
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -83,6 +84,18 @@ def test_bad_and_unplaced_files_are_left_out_and_one_class_is_refused(family, ra
         family(data)
     with pytest.raises(InputError, match=r"no usable training sample.*empty\.nc is cut short"):
         family(data / "train/2013/empty.nc")
+
+
+def test_damaged_radar_fields_are_found_before_training(family, radar_scenes, tmp_path):
+    data = shutil.copytree(radar_scenes, tmp_path / "data")
+    infinite, garbled = sorted(data.glob("train/*/NUL*"))[:2]
+    with h5py.File(infinite, "a") as file:
+        file["VEL"][-1, 0, 0, 0] = np.inf
+    with h5py.File(garbled, "a") as file:
+        file["DBZ"].id.write_direct_chunk((3, 0, 0, 0), b"not deflated")
+    chosen = family(data)
+    assert [data / each.source for each in chosen.rejected] == [infinite, garbled]
+    assert sum(chosen.sizes.values()) == 22
 
 
 def test_a_copy_of_a_test_file_is_not_trained_on(family, radar_scenes, tmp_path):

@@ -3,36 +3,30 @@
 from collections import Counter
 from pathlib import Path, PurePath
 
-from tqdm import tqdm
-
 from kanfif_edge.datasets.tornado.folder import Sample, labels_of, list_files
-from kanfif_edge.errors import InputError
 from kanfif_edge.report.findings import Findings, Table
-from kanfif_edge.tasks.tornado.netcdf import read_frame
-from kanfif_edge.tasks.tornado.task import TornadoTask
+from kanfif_edge.tasks.base import Skipped
 
 
 def check(folder: Path) -> Findings:
     """Reads every file in full, as training would."""
-    listing, task = list_files(folder), TornadoTask("v1")
+    listing = list_files(folder)
     problems: list[str] = []
     flags: Counter[str] = Counter()
     splits: dict[str, list[Sample]] = {}
     first_seen: dict[str, str] = {}
     for split, names in sorted(listing.splits.items()):
-        samples, skipped = listing.labelled(names)
-        problems += [f"{entry.source}: {entry.reason}" for entry in skipped]
-        usable = splits.setdefault(split or "unsplit", [])
-        for sample in tqdm(samples, desc=split, unit="file", disable=None, leave=False):
-            twin = first_seen.setdefault(PurePath(sample.source).name, sample.source)
-            try:
-                if twin != sample.source:
-                    raise InputError(f"{twin} has the same name. Keep one, in one split.")
-                flags.update(task.encode(read_frame(listing.root / sample.source))[1][0])
-            except InputError as error:
-                problems.append(f"{sample.source}: {error}")
+        single, copies = [], []
+        for name in names:
+            if (twin := first_seen.setdefault(PurePath(name).name, name)) == name:
+                single.append(name)
             else:
-                usable.append(sample)
+                copies.append(Skipped(name, f"{twin} has the same name. Keep one, in one split."))
+        samples, unlabelled = listing.labelled(single)
+        splits[split or "unsplit"], damaged, found = listing.readable(samples)
+        problems += [f"{entry.source}: {entry.reason}" for entry in unlabelled + copies + damaged]
+        flags += found
+
     counts = {
         split: {"samples": len(samples), "tornadic": int(labels_of(samples).sum())}
         for split, samples in splits.items()

@@ -1,6 +1,7 @@
 """Finds a folder's labelled samples, and the split that each belongs to."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path, PurePath
@@ -15,7 +16,10 @@ from kanfif_edge.errors import InputError
 from kanfif_edge.files.listing import data_files
 from kanfif_edge.tasks.base import Skipped
 from kanfif_edge.tasks.description import read_description
-from kanfif_edge.tasks.tornado.netcdf import SUFFIXES, UNLABELLED, Header, read_header
+from kanfif_edge.tasks.tornado.netcdf import SUFFIXES, UNLABELLED, Header, read_frame, read_header
+from kanfif_edge.tasks.tornado.task import TornadoTask
+
+FILES_PER_PROCESS = 500  # fewer do not repay starting one
 
 
 class Sample(NamedTuple):
@@ -48,7 +52,10 @@ class Listing(NamedTuple):
     def labelled(
         self, names: Sequence[str], held_out: Sequence[str] = ()
     ) -> tuple[list[Sample], list[Skipped]]:
-        """TorNet's names are unique, so a file with the name of one in `held_out` is its copy."""
+        """The files that have a label, and the others. Only their headers are read.
+
+        TorNet's names are unique, so a file with the name of one in `held_out` is its copy, and is left out.
+        """
         twins = {PurePath(name).name: name for name in held_out}
         samples, skipped = [], []
         for name in tqdm(names, desc="Reading labels", unit="file", disable=None, leave=False):
@@ -64,10 +71,33 @@ class Listing(NamedTuple):
                 samples.append(Sample(name, header))
         return samples, skipped
 
+    def readable(self, samples: Sequence[Sample]) -> tuple[list[Sample], list[Skipped], Counter[str]]:
+        """Reads the radar fields too. Returns the sound samples, the others, and how many have each flag."""
+        from joblib import Parallel, cpu_count, delayed
+
+        pool = Parallel(min(cpu_count(), 1 + len(samples) // FILES_PER_PROCESS), return_as="generator")
+        outcomes = pool(delayed(_flags_or_fault)(self.root.absolute() / each.source) for each in samples)
+        progress = tqdm(outcomes, "Checking", len(samples), unit="file", disable=None, leave=False)
+        sound, skipped, flags = [], [], Counter[str]()
+        for sample, outcome in zip(samples, progress, strict=True):
+            if isinstance(outcome, str):
+                skipped.append(Skipped(sample.source, outcome))
+            else:
+                sound.append(sample)
+                flags.update(outcome)
+        return sound, skipped, flags
+
     def fingerprint(self, names: Sequence[str]) -> str:
-        """The files are compressed, so a change in one all but always changes its size."""
+        """A digest of names and sizes. The files are compressed, so a change nearly always alters a size."""
         facts = [(name, (self.root / name).exists() and (self.root / name).stat().st_size) for name in names]
         return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def _flags_or_fault(path: Path) -> tuple[str, ...] | str:
+    try:
+        return TornadoTask("v1").encode(read_frame(path))[1][0]  # V2 only adds filters, which cannot fail
+    except InputError as error:
+        return str(error)
 
 
 def list_files(path: Path) -> Listing:

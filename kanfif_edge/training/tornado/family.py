@@ -10,7 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from kanfif_edge.datasets.tornado.folder import hold_out, labels_of, list_files
+from kanfif_edge.datasets.tornado.folder import Listing, Sample, hold_out, labels_of, list_files
 from kanfif_edge.errors import InputError
 from kanfif_edge.evaluation.tornado.scores import best_threshold, score
 from kanfif_edge.files.settings import Settings, validate
@@ -57,8 +57,8 @@ class TornadoFamily(Family):
         listing = list_files(data)
         self._synthetic = listing.synthetic
         for_validation, for_testing = (listing.splits.get(split, []) for split in ("val", "test"))
-        train, lost_in_train = listing.labelled(listing.for_training(), [*for_validation, *for_testing])
-        valid, lost_in_valid = listing.labelled(for_validation, for_testing)
+        train, lost_in_train = _usable(listing, listing.for_training(), [*for_validation, *for_testing])
+        valid, lost_in_valid = _usable(listing, for_validation, for_testing)
         unplaced = listing.splits.get("", []) if len(listing.splits) > 1 else []
         reason = "It has no split. Add it to the catalog, or move it to a train or test folder."
         self.rejected = [*lost_in_train, *lost_in_valid, *(Skipped(name, reason) for name in unplaced)]
@@ -118,7 +118,7 @@ class TornadoFamily(Family):
         try:
             return self._task.encode(read_frame(path))[0][0][0]
         except InputError as error:
-            raise InputError(f"{path}: {error} `kanfif-edge dataset check` lists all such files.") from None
+            raise InputError(f"{path} changed during training: {error}") from None
 
     def _require_both_classes(self) -> None:
         for split, samples in self._samples.items():
@@ -130,12 +130,22 @@ class TornadoFamily(Family):
                 )
 
 
+def _usable(listing: Listing, names: list[str], held_out: list[str]) -> tuple[list[Sample], list[Skipped]]:
+    """Reads every file once, so that a bad one is found before the first epoch and not hours into it."""
+    labelled, unlabelled = listing.labelled(names, held_out)
+    samples, damaged, _ = listing.readable(labelled)
+    return samples, unlabelled + damaged
+
+
 def _with_l2(weight: Tensor, strength: float, gradient: Tensor) -> Tensor:
-    """The penalty's gradient alone, so that the reported losses compare across heads."""
+    """Adds an L2 penalty to the gradient. It stays out of the loss, so that losses compare across heads."""
     return gradient + 2 * strength * weight.detach()
 
 
 def _average_first_batches(layer: nn.BatchNorm1d | nn.BatchNorm2d, inputs: object) -> None:
-    """Else the initial statistics linger for some 50 batches, and spoil a small run's validation."""
+    """Makes batch norm's running statistics the plain mean of its first batches.
+
+    Otherwise its initial values linger for some 50 batches, and spoil a small run's validation.
+    """
     if layer.training and layer.num_batches_tracked is not None:
         layer.momentum = 1 / min(int(layer.num_batches_tracked) + 1, _STEADY_BATCHES)

@@ -8,10 +8,9 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
+from kanfif_edge.datasets.tornado.folder import FILES_PER_PROCESS
 from kanfif_edge.files.settings import Settings
 from kanfif_edge.tasks.tornado.layout import BACKGROUND, FIELD_CHANNELS
-
-_FILES_PER_PROCESS = 500
 
 
 class LossSettings(Settings):
@@ -51,7 +50,7 @@ def without_tomek_links(labels: np.ndarray, read: Callable[[int], np.ndarray]) -
     from joblib import Parallel, cpu_count, delayed
     from sklearn.preprocessing import scale
 
-    parts = np.array_split(range(len(labels)), min(cpu_count(), 1 + len(labels) // _FILES_PER_PROCESS))
+    parts = np.array_split(range(len(labels)), min(cpu_count(), 1 + len(labels) // FILES_PER_PROCESS))
     features = np.concatenate(Parallel(len(parts))(delayed(_summaries)(read, part) for part in parts))
     sampler = TomekLinks(sampling_strategy=[0])
     sampler.fit_resample(scale(features), labels.astype(int))

@@ -48,7 +48,7 @@ def lives(frames: Sequence[Frame]) -> Iterator[tuple[StormKey, list[int]]]:
 
 
 def with_splits(frames: Sequence[Frame]) -> list[Frame]:
-    """Each storm in one split: the one that it names, or else by its date."""
+    """Each storm in the split that its frames name, or else in `train`; if none names any, by date."""
     named = {storm: {frames[index].split for index in at} - {""} for storm, at in lives(frames)}
     for storm, splits in named.items():
         if len(splits) > 1:
@@ -71,7 +71,7 @@ def readable(
     for frame in tqdm(frames, "reading", unit="frame", disable=None, leave=False):
         try:
             kelvin = read_kelvin(frame, view.bands)
-            task.sound(resampled(kelvin, frame.width_deg, view.side, view.degrees_per_pixel))
+            task.screened(resampled(kelvin, frame.width_deg, view.side, view.degrees_per_pixel))
         except InputError as error:
             faults.append(Skipped(frame.source, str(error)))
         else:
@@ -79,6 +79,7 @@ def readable(
 
 
 def described(faults: Iterable[Skipped]) -> list[str]:
+    """A line for each fault, led by its file."""
     return [f"{fault.source}: {fault.reason}" for fault in faults]
 
 

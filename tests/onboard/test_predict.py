@@ -51,12 +51,14 @@ def test_a_bulletin_counts_from_when_it_is_received(run, rows, tmp_path):
     assert ["no_bulletin" in row["flags"] for row in aided] == [True] * 3 + [False] * 3
 
 
-def test_a_southern_storm_is_mirrored_by_its_own_or_its_bulletins_latitude(run, rows, tmp_path):
+def test_a_southern_storm_is_mirrored_by_its_latitude_its_code_or_its_bulletins(run, rows, tmp_path):
     northern = winds_in(run(rows))
     for row in rows:
         np.save(tmp_path / row["file"], np.load(tmp_path / row["file"])[::-1])
     assert np.abs(winds_in(run(rows)) - northern).max() > 0.1
     assert winds_in(run([{**row, "lat": -15} for row in rows])) == pytest.approx(northern, abs=0.01)
+    coded = [{**row, "storm": code} for code in ("SH142024", "14p") for row in rows[:2]]
+    assert winds_in(run(coded)) == pytest.approx([*northern[:2]] * 2, abs=0.01)
     path = write_rows(tmp_path / "b.csv", [{"storm": "ALPHA", "time": START, "lat": -15}])
     assert winds_in(run(rows, "--bulletins", path)) == pytest.approx(northern, abs=0.01)
 

@@ -112,6 +112,13 @@ def test_a_bulletin_that_is_40_kt_wrong_is_flagged(wind, history, earlier):
             assert result[:3] == pytest.approx(estimate(tracking, now, memory, before)[:3])
 
 
+@pytest.mark.parametrize(("miss", "flags"), [(14, ()), (16, ("bulletin_disagrees",))])
+def test_a_bulletin_over_15_kt_from_the_frames_is_flagged(miss, flags):
+    now = Sighting(at(0), 100, 0)
+    said = estimate(PLAIN, now, Memory()).wind_kt - miss
+    assert estimate(PLAIN, now, Memory(), [(at(0), said)]).flags == flags
+
+
 def test_fitting_makes_an_overconfident_interval_hold_its_share():
     rng, hours = np.random.default_rng(0), [0, 4, 8]
     draws = rng.multivariate_normal(np.zeros(4), covariances(PLAIN, hours, hours[-1:]), 100)

@@ -56,6 +56,17 @@ def evaluated(*arguments):
     return json.loads(result.stdout)
 
 
+def test_training_mirrors_a_southern_storm_whose_latitude_is_given_once(tmp_path):
+    rows = storm_rows(tmp_path, winds=[80, 90, 100])
+    northern = open_family(recipe(), write_rows(tmp_path / "north.csv", rows))
+    for row in rows:
+        np.save(tmp_path / row["file"], np.load(tmp_path / row["file"])[::-1])
+    rows[0]["lat"] = -15
+    southern = open_family(recipe(), write_rows(tmp_path / "south.csv", rows))
+    for index in range(3):
+        np.testing.assert_array_equal(*(each.read("valid", index, None)[0] for each in (southern, northern)))
+
+
 def test_a_dataset_keeps_storms_whole_and_blanks_blank(data, table, bundle):
     rows = list(csv.DictReader((data / "frames.csv").read_text().splitlines()))
     assert len({(row["storm"], row["split"]) for row in rows}) == 8

@@ -184,6 +184,11 @@ def storm_key(storm: str) -> str:
     return code[1] + code[2] if code[1] else _BASINS.get(code[4], code[4]) + code[3]
 
 
+def is_southern_code(storm: str) -> bool:
+    """Whether it is a code of the southern hemisphere or the South Atlantic, such as SH14 or 14S."""
+    return bool(re.fullmatch(r"S[HL]\d\d", storm_key(storm)))
+
+
 class Bulletins:
     """Bulletins by storm. A storm answers to its code, and to each name that it had around that time."""
 

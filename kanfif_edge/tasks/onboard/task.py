@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from datetime import datetime
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any, List, Mapping, Optional, Sequence, Tuple
 
@@ -19,7 +20,7 @@ from kanfif_edge.scans.finding import is_scan_name
 from kanfif_edge.tasks.base import Arrays, Flags, Item, Prediction, Scan, Skipped, Task, Tolerance
 from kanfif_edge.tasks.cyclone import layout, quality
 from kanfif_edge.tasks.cyclone.ranges import POSSIBLE_KELVIN
-from kanfif_edge.tasks.onboard.bulletins import Bulletin, Bulletins, read_bulletins
+from kanfif_edge.tasks.onboard.bulletins import Bulletin, Bulletins, is_southern_code, read_bulletins
 from kanfif_edge.tasks.onboard.frames import (
     HDF5_SUFFIXES,
     TABLE,
@@ -48,7 +49,8 @@ SCALES = {
 MIDDLE_K, HALF_RANGE_K = 237.5, 62.5  # likewise for pixels, with cold cloud positive
 
 _MOST_MISSING = 0.25
-_BEYOND = "wind_out_of_range"
+_SOUTH = -15.0  # stands for a latitude of which only the sign is known
+_OUT_OF_RANGE = "wind_out_of_range"
 
 GreySource = Tuple[float, float, float, int]  # width in degrees, kelvin of black and white, width in pixels
 
@@ -95,7 +97,7 @@ class OnboardTask(Task):
         self.graph_inputs = {"frame": shape}
         self.graph_outputs = {"estimates": (len(self.estimates),)}
         self.middles, self.units = np.array([SCALES[name] for name in self.estimates], np.float32).T
-        self._lone = LoneFrames(config.tracking)
+        self._lone: LoneFrames | None = None  # built by the first `decode`
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> OnboardTask:
@@ -110,14 +112,14 @@ class OnboardTask(Task):
         for frame, image, lat in zip(frames, images, lats.tolist()):
             if not -90 <= lat <= 90:
                 raise InputError(f"lat is {lat:g}. Give the storm's latitude in degrees north.")
-            kelvin, found = self.sound(image)
+            kelvin, found = self.screened(image)
             # A southern storm turns the other way.
             np.subtract(MIDDLE_K, kelvin[:, ::-1] if lat < 0 else kelvin, out=frame)
             flags.append(found + (ESTIMATED,) * bool(self.config.estimated_sources))
         frames *= np.float32(1 / HALF_RANGE_K)
         return [frames], flags
 
-    def sound(self, image: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
+    def screened(self, image: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
         """One frame with its gaps filled, and the flags of any damage. Refuses what holds no picture."""
         low, high = POSSIBLE_KELVIN
         has_gaps = not (low <= image.min() and image.max() <= high)
@@ -134,6 +136,7 @@ class OnboardTask(Task):
 
     def decode(self, outputs: Sequence[np.ndarray], flags: Flags) -> Prediction:
         values = outputs[0] * self.units + self.middles
+        self._lone = self._lone or LoneFrames(self.config.tracking)
         winds = self._lone.winds(values[:, :2]).astype(np.float32)
         columns = {**dict(zip(WINDS, winds)), **dict(zip(self.estimates, values.T))}
         return Prediction(
@@ -142,7 +145,7 @@ class OnboardTask(Task):
         )
 
     def _range_flag(self, wind_kt: float) -> tuple[str, ...]:
-        return (_BEYOND,) * (wind_kt > self.config.strongest_kt)
+        return (_OUT_OF_RANGE,) * (wind_kt > self.config.strongest_kt)
 
     def follow(
         self,
@@ -162,7 +165,7 @@ class OnboardTask(Task):
         past = _together([memory, *inherited]) if inherited else memory
         *values, flags = estimate(self.config.tracking, sighting, past, winds)
         columns = {**alone, **dict(zip(WINDS, np.array(values, np.float32)[:, None]))}
-        own = tuple(flag for flag in alone.flags[0] if flag != _BEYOND) + self._range_flag(values[0])
+        own = tuple(flag for flag in alone.flags[0] if flag != _OUT_OF_RANGE) + self._range_flag(values[0])
         result = Prediction({name: columns[name] for name in self.results}, [own + flags])
         is_damaged = any(flag in quality.FLAGS for flag in alone.flags[0])
         return result, memory if is_damaged else memory.with_sighting(sighting)
@@ -204,10 +207,10 @@ class OnboardTask(Task):
                 "%s has nothing under the name or code %s.", bulletins, ", ".join(map(repr, unknown[:9]))
             )
         run = FrameRun(self, frames, received)
-        unplaced = sum(lat is None for lat in run.lats.values())
+        unplaced = sum(lat is None for lat in run.lats)
         if unplaced:
             log.log(
-                logging.WARNING if any(lat and lat < 0 for lat in run.lats.values()) else logging.INFO,
+                logging.WARNING if any(lat and lat < 0 for lat in run.lats) else logging.INFO,
                 "%d frame(s) have no latitude, and are taken as northern. Give `lat` for a southern storm.",
                 unplaced,
             )
@@ -216,6 +219,7 @@ class OnboardTask(Task):
 
 
 def _together(memories: Sequence[Memory]) -> Memory:
+    """One memory of all the frames in several."""
     latest = max(memory.hours for memory in memories)
     return Memory(latest, np.sum([memory.before(latest)[1] for memory in memories], axis=0))
 
@@ -228,46 +232,56 @@ def _holds_scans(path: Path, has_bulletins: bool) -> bool:
 
 
 def grey_source(frame: Frame, pixels: int) -> GreySource | None:
-    is_grey = frame.grey_scale and frame.path.suffix.lower() in PICTURE_SUFFIXES
-    return (frame.width_deg, *frame.grey_scale, pixels) if frame.grey_scale and is_grey else None
+    """The width and scale of a PNG or JPEG, which tell whether it is like the training pictures."""
+    is_picture = frame.path.suffix.lower() in PICTURE_SUFFIXES
+    return (frame.width_deg, *frame.grey_scale, pixels) if frame.grey_scale and is_picture else None
+
+
+def latitudes(frames: Sequence[Frame], known: Sequence[Sequence[Bulletin]] = ()) -> list[float | None]:
+    """What places each frame in a hemisphere, given the bulletins `known` at each; None if nothing does.
+
+    That is its own latitude, or else its latest bulletin's, its storm's last, or its storm's basin.
+    """
+    lats, latest = [], {storm: _SOUTH for storm in {each.storm for each in frames} if is_southern_code(storm)}
+    for frame, bulletins in zip(frames, known or repeat(())):
+        said = (frame.lat, *(each.lat for each in reversed(bulletins)))
+        lat = next((each for each in said if each is not None), latest.get(frame.storm))
+        if lat is not None:
+            latest[frame.storm] = lat
+        lats.append(lat)
+    return lats
 
 
 class FrameRun:
     """Frames, by storm and time, as items of work whose results follow from one another."""
 
     def __init__(self, task: OnboardTask, frames: Sequence[Frame], bulletins: Bulletins | None) -> None:
-        self._task, self._bulletins = task, bulletins
-        self._frames = {(frame.storm, format_time(frame.time)): frame for frame in frames}
-        self._familiar: set[tuple[str, ...]] = set()
-        self._storm, self._memory = "", Memory()
-        self.lats: dict[tuple[str, str], float | None] = {}
-        latest: dict[str, float | None] = {}
-        for key, frame in self._frames.items():  # a storm stays in the hemisphere where it was last seen
-            said = [frame.lat, *(each.lat for each in self._known(frame)[::-1]), latest.get(frame.storm)]
-            self.lats[key] = latest[frame.storm] = next((lat for lat in said if lat is not None), None)
+        self._task, self._frames, self._has_bulletins = task, frames, bulletins is not None
+        self._known = [bulletins.known_at(each.storm, each.time) if bulletins else [] for each in frames]
+        self.lats = latitudes(frames, self._known)
         self.items = [
-            Item(frame.source, key, partial(self._read, key), frame.labels)
-            for key, frame in self._frames.items()
+            Item(frame.source, (frame.storm, format_time(frame.time)), partial(self._read, at), frame.labels)
+            for at, frame in enumerate(frames)
         ]
+        self._positions = {item.key: at for at, item in enumerate(self.items)}
+        self._familiar: set[int] = set()  # the frames that have the training pictures' width and scale
+        self._storm, self._memory = "", Memory()
 
-    def _known(self, frame: Frame) -> list[Bulletin]:
-        return self._bulletins.known_at(frame.storm, frame.time) if self._bulletins else []
-
-    def _read(self, key: Any) -> Arrays:
-        frame, view = self._frames[key], self._task.view
+    def _read(self, at: int) -> Arrays:
+        frame, view = self._frames[at], self._task.view
         kelvin = read_kelvin(frame, view.bands)
         if grey_source(frame, kelvin.shape[-1]) in (self._task.config.estimated_sources or ()):
-            self._familiar.add(key)
+            self._familiar.add(at)
         image = resampled(kelvin, frame.width_deg, view.side, view.degrees_per_pixel)
-        return {"image": image[None], "lat": np.array([self.lats[key] or 0], np.float32)}
+        return {"image": image[None], "lat": np.array([self.lats[at] or 0], np.float32)}
 
     def follow(self, item: Item, alone: Prediction) -> Prediction:
-        frame = self._frames[item.key]  # type: ignore[index]
+        at = self._positions[item.key]
+        frame, known = self._frames[at], self._known[at]
         if frame.storm != self._storm:
             self._storm, self._memory = frame.storm, Memory()
-        known = self._known(frame)
         result, self._memory = self._task.follow(self._memory, frame.time, alone, known)
-        flags = tuple(flag for flag in result.flags[0] if flag != ESTIMATED or item.key not in self._familiar)
-        is_unaided = self._bulletins is not None and not any(each.wind_kt for each in known)
+        flags = tuple(flag for flag in result.flags[0] if flag != ESTIMATED or at not in self._familiar)
+        is_unaided = self._has_bulletins and not any(each.wind_kt for each in known)
         result.flags[0] = flags + (NO_BULLETIN,) * is_unaided
         return result

@@ -27,7 +27,9 @@ EPOCH = datetime(2000, 1, 1)
 _WEAKEST_KT, _STRONGEST_KT = 10.0, 220.0
 _USUAL_KT = 55.0
 _SIGMAS_OF_80_PERCENT = 1.2816
-_MOST_MISS_KT, _MOST_MISS_SIGMAS, _MOST_PULL_KT = 17.0, 3.5, 20.0
+# A bulletin's miss is its distance from what everything else says, and its pull is how far it moves the wind.
+_IGNORED_MISS_KT, _IGNORED_MISS_SIGMAS = 17.0, 3.5
+_FLAGGED_MISS_KT, _FLAGGED_PULL_KT = 15.0, 20.0
 
 
 def _level(wind_kt: Any) -> Any:
@@ -142,14 +144,16 @@ def estimate(
         precision = np.linalg.inv(process.covariance)
         scores = precision @ process.values
         misses_kt, sigmas = process.misses(precision, scores)
-        suspects = np.where(misses_kt > _MOST_MISS_KT, sigmas, 0)
-        if not suspects.size or suspects.max() <= _MOST_MISS_SIGMAS:
+        suspects = np.where(misses_kt > _IGNORED_MISS_KT, sigmas, 0)
+        if not suspects.size or suspects.max() <= _IGNORED_MISS_SIGMAS:
             break
         process.leave_out(int(suspects.argmax()))
         flags = (IGNORED,)
     level = process.with_now @ scores
     wind = float(_kt(level))
-    if suspects.any() or (suspects.size and abs(wind - process.from_frames()) > _MOST_PULL_KT):
+    if misses_kt.size and (
+        misses_kt.max() > _FLAGGED_MISS_KT or abs(wind - process.from_frames()) > _FLAGGED_PULL_KT
+    ):
         flags += (DISAGREES,)
     variance = max(process.variance - process.with_now @ precision @ process.with_now, 0)
     half = _SIGMAS_OF_80_PERCENT * math.sqrt(variance) * process.widening(wind)

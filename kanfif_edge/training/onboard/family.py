@@ -19,7 +19,7 @@ from kanfif_edge.files.settings import validate
 from kanfif_edge.nets.checkpoint import Record
 from kanfif_edge.nets.onboard import OnboardConfig, build_onboard_net
 from kanfif_edge.tasks.onboard.frames import Frame, list_frames
-from kanfif_edge.tasks.onboard.task import OnboardSettings, OnboardTask, View, grey_source
+from kanfif_edge.tasks.onboard.task import OnboardSettings, OnboardTask, View, grey_source, latitudes
 from kanfif_edge.tasks.onboard.tracking import Tracking
 from kanfif_edge.training.family import Family, Split, Validation
 from kanfif_edge.training.onboard.augment import Jitter, jittered, plain, stored_side, to_store
@@ -60,9 +60,13 @@ class OnboardFamily(Family):
         with tempfile.TemporaryFile() as store:
             self._stored = np.memmap(store, np.int16, "w+", shape=shape)
         self._frames: list[Frame] = []
+        southern = {
+            (each.storm, each.time) for each, lat in zip(listed, latitudes(listed)) if lat and lat < 0
+        }
         sources, digest = set(), hashlib.sha256()
         for frame, kelvin in readable(wanted, OnboardTask(OnboardSettings(view=view)), faults):
-            stored = to_store(kelvin[:, ::-1] if (frame.lat or 0) < 0 else kelvin, frame.width_deg, view)
+            northern = kelvin[:, ::-1] if (frame.storm, frame.time) in southern else kelvin
+            stored = to_store(northern, frame.width_deg, view)
             self._stored[len(self._frames)] = stored
             self._frames.append(frame)
             sources.add(grey_source(frame, kelvin.shape[-1]))
@@ -80,10 +84,8 @@ class OnboardFamily(Family):
         if not self._held_out:
             log.warning("No storm is in the val split, so the validation scores are of training frames.")
             valid = train[:: -(-len(train) // _OWN_VALIDATION)]
-        self._indices, self.sizes = (
-            {"train": train, "valid": valid},
-            {"train": len(train), "valid": len(valid)},
-        )
+        self._indices = {"train": train, "valid": valid}
+        self.sizes = {"train": len(train), "valid": len(valid)}
 
         labels = [self._frames[index].labels for index in train]
         self._task = OnboardTask(
@@ -116,10 +118,9 @@ class OnboardFamily(Family):
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         # A missing label teaches nothing.
         targets = torch.where(targets.isnan(), outputs.detach(), targets)
-        errors = nn.functional.smooth_l1_loss(outputs, targets, reduction="none", beta=_SQUARED_WITHIN).mean(
-            0
-        )
-        return errors[0] + _SIDE_WEIGHT * errors[1:].sum()
+        errors = nn.functional.smooth_l1_loss(outputs, targets, reduction="none", beta=_SQUARED_WITHIN)
+        by_output = errors.mean(0)
+        return by_output[0] + _SIDE_WEIGHT * by_output[1:].sum()
 
     def validate(self, outputs: np.ndarray, targets: np.ndarray) -> Validation:
         task = self._task

@@ -10,14 +10,14 @@ from typing import NamedTuple
 from kanfif_edge.datasets.storms import category_of
 from kanfif_edge.errors import InputError
 from kanfif_edge.tasks.base import Item, Skipped
+from kanfif_edge.tasks.cyclone.history import NEW_STORM_AFTER
 from kanfif_edge.tasks.cyclone.layout import TRACK_FEATURES
-from kanfif_edge.tasks.cyclone.observation import SUFFIXES, parse_name
-from kanfif_edge.tasks.cyclone.windows import NEW_STORM_AFTER, scan_windows
+from kanfif_edge.tasks.cyclone.observation import LARGEST_LABELS, SUFFIXES, parse_name
+from kanfif_edge.tasks.cyclone.windows import scan_windows
 from kanfif_edge.tasks.description import DESCRIPTION, Description, read_description, split_named
 from kanfif_edge.tasks.times import format_time, parse_time
 
 SPLITS = ("train", "val", "test")
-LARGEST_LABELS = {"wind_kt": 250, "rmw_nmi": 900}
 TARGETS = tuple(LARGEST_LABELS)
 _PAPERS_FIRST_HELD_OUT_YEAR = 2021
 _KNOTS_IN = {"m/s": 1.9438, "km/h": 0.53996}
@@ -81,7 +81,11 @@ def assign_splits(storms: Sequence[StormKey]) -> dict[StormKey, str]:
 
 
 def _count_trained(years: list[int]) -> int:
-    """The paper's year if it holds out a fair share; else the new year, or the storm, nearest a quarter."""
+    """How many of the storms, whose years these are in order, are trained on.
+
+    The cut falls at a new year that holds out 5% to 50% of them: the paper's, or else the one nearest to a
+    quarter. If no new year does, it falls at a quarter.
+    """
     count = len(years)
     first_of_year = {year: rank for rank, year in reversed(list(enumerate(years)))}
     fair = {year: rank for year, rank in first_of_year.items() if max(2, count / 20) <= count - rank <= rank}

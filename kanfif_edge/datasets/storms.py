@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kanfif_edge.errors import InputError
+from kanfif_edge.tasks.cyclone.history import NEW_STORM_AFTER
 from kanfif_edge.tasks.cyclone.layout import STEP
 from kanfif_edge.tasks.cyclone.observation import Observation
-from kanfif_edge.tasks.cyclone.windows import NEW_STORM_AFTER
 
 GALE_KT = 34
 _CATEGORY_FLOORS_KT = (GALE_KT, 64, 83, 96, 113, 137)

@@ -47,7 +47,7 @@ def synthesize(
 
 
 def _generator(first: Observation, seed: int) -> np.random.Generator:
-    """A storm looks the same whichever others are drawn with it."""
+    """A storm's own generator, so that it looks the same whichever others are drawn with it."""
     return np.random.default_rng([seed, zlib.crc32(f"{first.storm} {first.time}".encode())])
 
 
@@ -60,13 +60,9 @@ def _draw(life: list[Observation], folder: Path, seed: int) -> None:
     vortex = Vortex(_generator(life[0], seed))
 
     def next_frame(observation: Observation) -> np.ndarray:
-        wind, rmw, southern = (
-            observation.labels["wind_kt"],
-            observation.labels["rmw_nmi"],
-            observation.track[0] < 0,
-        )
-        bands = vortex.draw(wind, rmw).astype(np.float16)
-        return bands[:, ::-1] if southern else bands
+        labels, lat = observation.labels, observation.track[0]
+        bands = vortex.draw(labels["wind_kt"], labels["rmw_nmi"]).astype(np.float16)
+        return bands[:, ::-1] if lat < 0 else bands
 
     frames: dict[datetime, np.ndarray] = {}
     for observation in life:

@@ -9,7 +9,7 @@ from typing import Any, Callable, NamedTuple, Tuple, Union
 import numpy as np
 
 DEGREES_PER_PIXEL = 0.05
-_EARTH_KM, _ORBIT_KM = 6371.0, 42164.0
+EARTH_KM, _ORBIT_KM = 6371.0, 42164.0
 _EYE_HEIGHT_KM = 10.0  # about where an eye's outline is seen
 _GRAZING_ZENITH = 86  # degrees; a little further, an eye is seen against space
 _NODES = 9  # along each side of a grid
@@ -141,7 +141,7 @@ Geometry = Union[Geostationary, LatLon]
 def zenith_angle(place: Place, satellite_lon: float) -> float:
     """Degrees between the vertical and a geostationary satellite; over 90 behind the limb."""
     cosine = math.cos(math.radians(place[0])) * math.cos(math.radians(place[1] - satellite_lon))
-    return math.degrees(math.atan2(math.sqrt(1 - cosine**2), cosine - _EARTH_KM / _ORBIT_KM))
+    return math.degrees(math.atan2(math.sqrt(1 - cosine**2), cosine - EARTH_KM / _ORBIT_KM))
 
 
 def parallax(place: Place, satellite_lon: float) -> tuple[float, float]:
@@ -150,8 +150,8 @@ def parallax(place: Place, satellite_lon: float) -> tuple[float, float]:
 
     lat, lon = place
     zenith = math.radians(min(zenith_angle(place, satellite_lon), _GRAZING_ZENITH))
-    arc = math.asin((1 + _EYE_HEIGHT_KM / _EARTH_KM) * math.sin(zenith)) - zenith
+    arc = math.asin((1 + _EYE_HEIGHT_KM / EARTH_KM) * math.sin(zenith)) - zenith
     earth = pyproj.Geod(ellps="WGS84")
     towards, _, _ = earth.inv(lon, lat, satellite_lon, 0)
-    seen_lon, seen_lat, _ = earth.fwd(lon, lat, towards + 180, 1000 * _EARTH_KM * arc)
+    seen_lon, seen_lat, _ = earth.fwd(lon, lat, towards + 180, 1000 * EARTH_KM * arc)
     return seen_lat - lat, (seen_lon - lon + 180) % 360 - 180

@@ -17,7 +17,7 @@ WAVELENGTHS = {7: (3.5, 3.9, 4.1), 8: (5.9, 6.2, 6.8), 13: (10.0, 10.4, 11.3), 1
 BANDS = tuple(WAVELENGTHS)
 WINDOW_BAND = 13
 
-_POSSIBLE_KELVIN = (100, 450)
+POSSIBLE_KELVIN = (100, 450)
 _MOST_PIXELS = 1 << 22  # under one crop: 10 degrees at 0.5 km
 
 
@@ -133,7 +133,7 @@ def _read(layer: Layer, grid: Grid) -> Patch | None:
     kelvin = np.block(
         [[_read_runs(layer, rows, columns) for columns in _runs(box.columns)] for rows in _runs(box.rows)]
     ).astype(np.float32)
-    kelvin[~((kelvin >= _POSSIBLE_KELVIN[0]) & (kelvin <= _POSSIBLE_KELVIN[1]))] = np.nan
+    kelvin[~((kelvin >= POSSIBLE_KELVIN[0]) & (kelvin <= POSSIBLE_KELVIN[1]))] = np.nan
     return Patch(kelvin, box)
 
 

@@ -45,6 +45,7 @@ class Item(NamedTuple):
     read: Callable[[], Arrays]  # `predict`'s inputs, with their batch axis; raises InputError
     labels: Mapping[str, float] = {}  # true outputs, where the file gives them
     flags: Tuple[str, ...] = ()
+    files: Tuple[Path, ...] = ()  # given where entries share files, as a scan's storms do
 
 
 class Skipped(NamedTuple):
@@ -54,10 +55,11 @@ class Skipped(NamedTuple):
     reason: str
     rejected: bool = True
     sound: bool = False  # the file is fine, and only its history is missing
+    files: Tuple[Path, ...] = ()  # as an Item's
 
 
 class Scan(NamedTuple):
-    """What a path holds: `total` entries, in the order of the results."""
+    """What a path holds: the entries of `total` files, in the order of the results."""
 
     total: int
     entries: Iterator[Union[Item, Skipped]]
@@ -109,7 +111,7 @@ class Task(ABC):
         return self.encode(inputs)[0]
 
     def input_scale(self) -> dict[str, Any]:
-        """What senders scale their inputs by, by name. Under another, one file means other values."""
+        """The constants that senders scale their inputs by. If they change, so does a file's meaning."""
         return {}
 
     def record(self) -> TaskRecord:

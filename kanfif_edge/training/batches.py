@@ -24,7 +24,7 @@ def plan_batches(order: np.ndarray, batch_size: int, processes: int) -> list[np.
 
 @dataclass(frozen=True)
 class Batches(Dataset[list[Tensor] | InputError]):
-    """Each sample's chance depends only on `seed` and its position, whichever process reads it."""
+    """One epoch's batches. A sample's augmentation depends only on `seed` and its position in `order`."""
 
     family: Family
     split: Split

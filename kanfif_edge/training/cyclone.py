@@ -11,7 +11,7 @@ from pydantic import Field, field_validator
 from torch import Tensor
 from tqdm import tqdm
 
-from kanfif_edge.datasets.splits import LARGEST_LABELS, TARGETS, read_splits, storm_mark
+from kanfif_edge.datasets.splits import TARGETS, read_splits, storm_mark
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.settings import Settings, validate
 from kanfif_edge.nets.checkpoint import Record
@@ -19,6 +19,7 @@ from kanfif_edge.nets.kanfif.config import KanFifConfig
 from kanfif_edge.nets.kanfif.network import KanFif
 from kanfif_edge.tasks.base import Arrays, Item, Skipped
 from kanfif_edge.tasks.cyclone.layout import TRACK_FEATURES
+from kanfif_edge.tasks.cyclone.observation import LARGEST_LABELS
 from kanfif_edge.tasks.cyclone.ranges import POSSIBLE, Range, Ranges, read_ranges
 from kanfif_edge.tasks.cyclone.task import CycloneTask
 from kanfif_edge.training.family import Family, Split, Validation

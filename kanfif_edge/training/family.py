@@ -48,7 +48,7 @@ class Family(ABC):
     def read(self, split: Split, index: int, rng: np.random.Generator) -> Sequence[np.ndarray]:
         """One sample's network inputs, then its targets, with no batch axis.
 
-        `rng` is the only source of chance for augmentation. An InputError must name the file.
+        `rng` is the only source of randomness for augmentation. An InputError must name the file.
         """
 
     @abstractmethod

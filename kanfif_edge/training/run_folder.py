@@ -40,7 +40,7 @@ def locked(path: Path) -> Iterator[None]:
 
 
 class RunFolder:
-    """Only for the process that holds the folder `locked`."""
+    """Saves and resumes one run. Only the process that holds the folder `locked` may use it."""
 
     def __init__(self, path: Path, recipe: Recipe, fingerprint: str) -> None:
         self.path, self._fingerprint = path, fingerprint
@@ -48,8 +48,11 @@ class RunFolder:
         self._recipe = _identity(recipe)
 
     def best_epoch(self, history: History) -> int:
-        """The one in best.pth, counted from 1; 0 before any. It is the first with the lowest validation loss,
-        unless the rate falls on a fixed schedule, whose last epoch is better than a few storms can show."""
+        """The epoch in best.pth, counted from 1; 0 before any.
+
+        It is the first with the lowest validation loss. Under the cosine schedule it is the latest, since a
+        few validation storms are too noisy to overrule a schedule that ends at its best.
+        """
         if not history or self._keeps_last:
             return len(history)
         return int(min(history, key=lambda row: row["valid_loss"])["epoch"])
@@ -76,7 +79,8 @@ class RunFolder:
             raise InputError(f"{self.path} holds a run on other data. {remedy}")
         if BEST not in taken and self.best_epoch(run["history"]) < len(run["history"]):
             raise InputError(
-                f"{self.path} has lost its {BEST}, from an earlier epoch. Put it back. Or: {remedy}"
+                f"{self.path} has lost its {BEST}, from an earlier epoch. Put it back, or choose another "
+                "output folder."
             )
 
     def save(self, network: nn.Module, record: Record, history: History, **trainer_state: Any) -> None:
@@ -93,7 +97,7 @@ class RunFolder:
         self._finish_saving(history)
 
     def _finish_saving(self, history: History) -> None:
-        """What follows from last.pth, so that a kill at any point can be made good."""
+        """Writes best.pth and the history. They follow from last.pth, so `resume` can redo them."""
         if self.best_epoch(history) == len(history):
             with atomic_file(self.path / BEST) as draft:
                 shutil.copyfile(self.path / LAST, draft)
@@ -119,7 +123,7 @@ class RunFolder:
 
 
 def _identity(recipe: Recipe) -> dict[str, Any]:
-    """More epochs continue a run; any other change makes another one."""
+    """The settings that must match for a run to resume: all but the number of epochs."""
     return recipe.model_dump(mode="json", exclude={"training": {"epochs"}})
 
 

@@ -1,4 +1,4 @@
-"""Scaled tracks for a student to practise on. Its teacher can label any, so few need be real."""
+"""Generates the scaled tracks that an LSTM is distilled on. The LSTM labels them, so few need be real."""
 
 from collections.abc import Sequence
 

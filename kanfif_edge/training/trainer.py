@@ -27,7 +27,7 @@ def side_by_side(network: nn.Module, inputs: list[Tensor]) -> Tensor:
 
 
 class Trainer:
-    """All chance comes from the seed and the epoch's number, so a resumed run needs no generator's state."""
+    """Trains and validates a network. Each epoch is seeded anew, so resuming needs no generator's state."""
 
     def __init__(self, family: Family, settings: Training, processes: Processes, workers: int) -> None:
         if min(settings.batch_size, family.sizes["train"]) < processes.count:
@@ -63,7 +63,8 @@ class Trainer:
                 f"Training diverged in epoch {epoch}: the loss is not finite. Earlier epochs are kept. "
                 "Train in another folder with a lower --learning-rate."
             )
-        self._schedule.step(row["valid_loss"])
+        if self._settings.schedule == "plateau":
+            self._schedule.step(row["valid_loss"])
         validation = self._family.validate(outputs.cpu().numpy(), targets.cpu().numpy())
         return row | {name: float(score) for name, score in validation.scores.items()}, validation
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kanfif_edge.evaluation.cyclone.cases import Cases
+from kanfif_edge.tasks.cyclone.history import NEW_STORM_AFTER
 from kanfif_edge.tasks.cyclone.layout import TRACK_FEATURES
-from kanfif_edge.tasks.cyclone.windows import NEW_STORM_AFTER
 
 _LAT, _LON, _PRESSURE = map(TRACK_FEATURES.index, ("lat", "lon", "pressure"))
 _FEWEST_STORMS = 3  # to fit on

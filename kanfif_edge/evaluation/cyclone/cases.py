@@ -50,13 +50,13 @@ class Answers(NamedTuple):
     flagged: Counter[str]  # cases, by what was flagged in their inputs
 
 
-def fitted(contender: Contender, items: Sequence[Item], folder: Path) -> list[Item]:
+def reconciled(contender: Contender, items: Sequence[Item], folder: Path) -> list[Item]:
     """The items, reading as images that the contender can take."""
     return list(map(reconciler(folder, kelvin_of(contender), convert=True), items))
 
 
 def answers_of(contender: Contender, items: Sequence[Item], folder: Path) -> Answers:
-    items = fitted(contender, items, folder)
+    items = reconciled(contender, items, folder)
     predicted, faults, flagged = np.full((len(items), len(TARGETS)), np.nan), {}, Counter[str]()
     for item, row, outcome in zip(items, predicted, contender.run(items), strict=True):
         if isinstance(outcome, InputError):

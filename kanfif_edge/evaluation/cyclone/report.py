@@ -13,7 +13,7 @@ from kanfif_edge.datasets.splits import split_folders, storm_mark
 from kanfif_edge.errors import InputError
 from kanfif_edge.evaluation.contenders import Contender
 from kanfif_edge.evaluation.cyclone.baseline import track_baseline
-from kanfif_edge.evaluation.cyclone.cases import Cases, answers_of, fitted, kelvin_of, read_cases
+from kanfif_edge.evaluation.cyclone.cases import Cases, answers_of, kelvin_of, read_cases, reconciled
 from kanfif_edge.evaluation.cyclone.scores import Scorer, summarize
 from kanfif_edge.evaluation.cyclone.tables import BASELINE, tables_of
 from kanfif_edge.report.findings import Chart, Findings, synthetic_notes
@@ -108,7 +108,7 @@ def _scored_folder(data: Path) -> Path:
 
 
 def _seen_in_training(cases: Cases, contenders: Sequence[Contender]) -> np.ndarray:
-    """A flat folder holds a model's training storms beside its test storms."""
+    """Which cases are of a storm that some model was trained or validated on."""
     storms = {storm for each in contenders for storm in each.model.bundle.manifest.trained_on}
     return np.array([storm_mark(item) in storms for item in cases.items], bool)
 
@@ -118,9 +118,9 @@ def _seen_notes(seen: np.ndarray) -> list[str]:
         return [
             "NOT HELD OUT: a model was trained or validated on all these storms, so its scores flatter it."
         ]
-    return [f"Samples not scored, as a model was trained or validated on their storms: {seen.sum()}."] * int(
-        seen.any()
-    )
+    if seen.any():
+        return [f"Samples not scored, as a model was trained or validated on their storms: {seen.sum()}."]
+    return []
 
 
 def _training_cases(scored: Path, chosen: Path | None) -> Cases | None:
@@ -142,10 +142,10 @@ def _scores(cases: Cases, predictions: dict[str, np.ndarray]) -> dict[str, dict[
 
 
 def _costs(contender: Contender, cases: Cases, folder: Path, timed: bool) -> dict[str, Any]:
-    """A simulation's time would say nothing about the NPU that it stands for."""
+    """A model's size and time. `sim` is not timed, since its time says nothing about an NPU's."""
     model, milliseconds = contender.model, None
     if timed and not model.device.startswith("sim"):
-        (first,) = fitted(contender, cases.items[:1], folder)
+        (first,) = reconciled(contender, cases.items[:1], folder)
         inputs = dict(zip(model.task.inputs, model.task.checked(first.read())))
         calls = timeit.repeat(lambda: model.predict(**inputs), number=1, repeat=_TIMED_CALLS)
         milliseconds = 1000 * statistics.median(calls)

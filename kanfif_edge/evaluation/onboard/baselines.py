@@ -50,9 +50,7 @@ def _features(frames: Sequence[Frame], delay_hours: float) -> np.ndarray:
         if known := received.known_at(frame.storm, frame.time):
             hours, winds = hours_of([each.time for each in known]), [each.wind_kt or 0 for each in known]
             latest, *earlier = np.interp(hours[-1] - np.array([0, 6, 12]), hours, winds)
-            values, age = (
-                np.array([latest, *(latest - earlier)]),
-                (frame.time - known[-1].time) / timedelta(days=1),
-            )
+            values = np.array([latest, *(latest - earlier)])
+            age = (frame.time - known[-1].time) / timedelta(days=1)
             row[:] = *values, *values * age, age
     return rows

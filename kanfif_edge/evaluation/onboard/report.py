@@ -42,9 +42,8 @@ def evaluate(
     marks = [mark for manifest in manifests for mark in manifest.trained_on]
     learnt = {storm for storm, at in lives(listed) if was_learnt(listed[at[0]], marks)}
     is_new = [storm not in learnt for storm, at in lives(listed) for _ in at]
-    tested = [(frame, new) for frame, new in zip(listed, is_new) if frame.split == "test"] or list(
-        zip(listed, is_new)
-    )
+    marked = list(zip(listed, is_new))
+    tested = [(frame, new) for frame, new in marked if frame.split == "test"] or marked
     is_held_out = any(new for _, new in tested)
     chosen = [frame for frame, new in tested if new or not is_held_out]
 
@@ -143,11 +142,8 @@ class _Scores:
         }
 
     def _of(self, name: str, within: np.ndarray) -> dict[str, Any]:
-        scorer, truth, (_, *ends) = (
-            Scorer(self._storms[within]),
-            self._truth[within],
-            self._winds[name][within].T,
-        )
+        scorer, truth = Scorer(self._storms[within]), self._truth[within]
+        _, *ends = self._winds[name][within].T
         coverage = float(((ends[0] <= truth) & (truth <= ends[1])).mean()) if ends else None
         counts = {"frames": scorer.windows, "storms": scorer.storms}
         return {**counts, **scorer.scores(self._errors[name][within])["wind_kt"], "coverage": coverage}

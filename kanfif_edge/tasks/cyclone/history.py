@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from typing import Mapping, NamedTuple, Sequence, Tuple
 
 from kanfif_edge.errors import InputError
+from kanfif_edge.scans.geometry import EARTH_KM
 from kanfif_edge.tasks.cyclone.layout import STEP, STEPS, TRACK_FEATURES
 from kanfif_edge.tasks.times import format_time
 
@@ -23,7 +24,6 @@ FLAGS = (BRIDGED, JUMPS, UNEVEN)
 
 _HOUR = timedelta(hours=1)
 _STEP_HOURS, _SLACK_HOURS = STEP / _HOUR, 2 * TOLERANCE / _HOUR
-_EARTH_KM = 6371.0
 # The fastest storms on record moved at about 130 km/h, and an agency may also move a poorly placed centre.
 _FASTEST_KM_H, _RELOCATION_KM = 130, 250
 _LAT, _LON, _AGE, _CATEGORY = map(TRACK_FEATURES.index, ("lat", "lon", "t", "pre_category"))
@@ -94,7 +94,7 @@ def distance_km(one: Sequence[float], other: Sequence[float]) -> float:
     """Along the Earth's surface, between two rows or pairs that start with latitude and longitude."""
     lat, other_lat = math.radians(one[_LAT]), math.radians(other[_LAT])
     across = math.cos(lat) * math.cos(other_lat) * math.sin(math.radians(other[_LON] - one[_LON]) / 2) ** 2
-    return 2 * _EARTH_KM * math.asin(min(math.sqrt(math.sin((other_lat - lat) / 2) ** 2 + across), 1))
+    return 2 * EARTH_KM * math.asin(min(math.sqrt(math.sin((other_lat - lat) / 2) ** 2 + across), 1))
 
 
 def is_within_reach(one: Sequence[float], other: Sequence[float], elapsed: timedelta) -> bool:

@@ -20,6 +20,7 @@ MAX_OBSERVATION_BYTES = 4 << 20  # an image in the widest float type, with room 
 MAX_STORM_CHARACTERS = 128
 LABELS = ("wind_kt", "rmw_nmi", "r34_nmi", "category")
 
+LARGEST_LABELS = {"wind_kt": 250, "rmw_nmi": 900}  # past any real storm's
 NAMING = "lat_lon_t_precategory_pressure_wind_rmw_r34_category_NAME_YYYYMMDDHH[_rotate90].npy"
 _NAME = re.compile(r"((?:[^_]*_){9})(.+)_([0-9]{10})(?:_([^_]*rotate.*))?\.npy", re.IGNORECASE | re.DOTALL)
 

@@ -8,6 +8,7 @@ from typing import Any, List, Mapping, Optional
 from pydantic import ValidationInfo, field_validator, model_validator
 
 from kanfif_edge.files.settings import Settings, read_json, validate
+from kanfif_edge.scans import scan
 from kanfif_edge.tasks.cyclone.layout import BANDS, TRACK_FEATURES
 
 # No real value lies outside these, so one that does is in other units or in the wrong column.
@@ -18,7 +19,7 @@ POSSIBLE = {
     "pre_category": (-5, 5, "Saffir-Simpson categories"),
     "pressure": (800, 1100, "hPa"),
 }
-POSSIBLE_KELVIN = (100, 450)
+POSSIBLE_KELVIN = scan.POSSIBLE_KELVIN
 
 
 class Range(Settings):

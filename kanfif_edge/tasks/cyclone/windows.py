@@ -134,7 +134,7 @@ def _series_entries(folder: Path, names: list[str], bridge: bool) -> Iterator[It
             yield Item(name, key, read, observation.labels, rotation + history.flags)
         else:
             opens_storm = time - start < OPENING and (time in used or start in used)
-            yield _without_history(folder / name, history.fault, opens_storm)
+            yield _without_history(folder, name, history.fault, opens_storm)
 
 
 def _agree(observations: Sequence[Observation]) -> bool:
@@ -153,12 +153,12 @@ def _refuse_repeats(same: list[tuple[str, Observation]]) -> Iterator[Skipped]:
             )
 
 
-def _without_history(path: Path, fault: str, opens_storm: bool) -> Skipped:
+def _without_history(folder: Path, name: str, fault: str, opens_storm: bool) -> Skipped:
     try:
-        read_image(path)
+        read_image(folder / name)
     except InputError as error:
-        return Skipped(path.name, str(error))
+        return Skipped(name, str(error))
     if opens_storm:
         reason = "It lacks 6 hours of history, so it is used only as history."
-        return Skipped(path.name, reason, rejected=False, sound=True)
-    return Skipped(path.name, fault, sound=True)
+        return Skipped(name, reason, rejected=False, sound=True)
+    return Skipped(name, fault, sound=True)

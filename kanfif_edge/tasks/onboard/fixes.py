@@ -122,8 +122,8 @@ class ScanRun:
         self._memories: Memories = {}
 
     def work(self) -> base.Scan:
-        total = sum(len(active_storms(self._bulletins, scan.time)) or 1 for scan in self._scans)
-        return base.Scan(len(self._problems) + total, self._entries(), self._follow)
+        files = {path for scan in self._scans for path in scan.paths}
+        return base.Scan(len(self._problems) + len(files), self._entries(), self._follow)
 
     def _entries(self) -> Iterator[Item | Skipped]:
         yield from (Skipped(problem.path.name, problem.reason) for problem in self._problems)
@@ -131,15 +131,16 @@ class ScanRun:
         for scan in self._scans:
             for entry in self._entries_of(scan):
                 if isinstance(entry, Skipped):
-                    yield entry
+                    yield entry._replace(files=scan.paths)
                     continue
                 source, sight, inputs = entry
                 if sight.key in keys:
-                    yield Skipped(source, "Another scan shows the storm at the same time. Keep one of them.")
+                    reason = "Another scan shows the storm at the same time. Keep one of them."
+                    yield Skipped(source, reason, files=scan.paths)
                     continue
                 keys.add(sight.key)
                 self._sights[sight.key] = sight
-                yield Item(source, sight.key, partial(dict, inputs))
+                yield Item(source, sight.key, partial(dict, inputs), files=scan.paths)
 
     def _entries_of(self, scan: Scan) -> list[tuple[str, Sight, Arrays] | Skipped]:
         storms = active_storms(self._bulletins, scan.time)

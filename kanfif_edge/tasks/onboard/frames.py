@@ -19,12 +19,21 @@ from kanfif_edge.files.table import Row, read_table
 from kanfif_edge.scans.scan import WINDOW_BAND
 from kanfif_edge.tasks.base import Skipped
 from kanfif_edge.tasks.cyclone import layout
-from kanfif_edge.tasks.cyclone.observation import MAX_STORM_CHARACTERS, SUFFIXES, read_image, read_observation
+from kanfif_edge.tasks.cyclone.observation import (
+    LARGEST_LABELS,
+    MAX_STORM_CHARACTERS,
+    SUFFIXES,
+    read_image,
+    read_observation,
+)
 from kanfif_edge.tasks.cyclone.ranges import POSSIBLE, POSSIBLE_KELVIN
 from kanfif_edge.tasks.description import split_named
 
 TABLE = "frames.csv"  # in a dataset's folder
-LABELS = {"wind_kt": (1, 250), "rmw_nmi": (1, 900), "pressure_hpa": POSSIBLE["pressure"][:2]}
+LABELS = {
+    **{name: (1, most) for name, most in LARGEST_LABELS.items()},
+    "pressure_hpa": POSSIBLE["pressure"][:2],
+}
 PLACE = {name: POSSIBLE[name][:2] for name in ("lat", "lon")}
 MAX_FRAME_BYTES = 1 << 28
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import re
 from datetime import datetime, timedelta
-from typing import Iterable, Mapping, NamedTuple, Sequence, Tuple
+from typing import Any, Iterable, Mapping, NamedTuple, Sequence, Tuple
 
 import numpy as np
 
-from kanfif_edge.scans.geometry import Place
+from kanfif_edge.scans.geometry import EARTH_KM, Place
+from kanfif_edge.tasks.cyclone.history import distance_km
 from kanfif_edge.tasks.onboard.bulletins import Bulletin, Bulletins, standing
 
 RETIRED_AFTER = timedelta(hours=36)  # with no bulletin
@@ -81,11 +82,9 @@ def _last_velocity(points: np.ndarray) -> np.ndarray:
     return np.zeros(2)
 
 
-def degrees_apart(one: Iterable[float], other: Iterable[float]) -> float:
-    """In degrees of latitude, for places that are near each other."""
-    (lat, lon), (other_lat, other_lon) = one, other
-    east = (lon - other_lon + 180) % 360 - 180
-    return math.hypot(lat - other_lat, east * math.cos(math.radians((lat + other_lat) / 2)))
+def degrees_apart(one: Any, other: Any) -> float:
+    """Along the Earth's surface, in degrees of latitude."""
+    return math.degrees(distance_km(one, other) / EARTH_KM)
 
 
 class Storm(NamedTuple):

@@ -21,6 +21,10 @@ class Family(NamedTuple):
 
     task: str  # a `tasks.base.Task`
     network: str = ""  # (configuration, task) -> the module that its checkpoints fill
+    recognise: str = ""  # (state dict) -> whether it is this family's, for checkpoints that record no task
+    restore: str = ""  # (state dict, path, recorded task, --ranges) -> the module and task of such a one
+    convert_options: Tuple[str, ...] = ()  # the options of `convert` that only this family takes
+    allow_fp32: bool = True  # the default of `convert --allow-fp32`
     training: str = ""  # a `training.family.Family`
     evaluation: str = ""  # (contenders, data, **options) -> Findings
     also_reads: Tuple[str, ...] = ()  # other families whose datasets it can be scored on
@@ -38,6 +42,10 @@ class Family(NamedTuple):
 FAMILIES = {
     "cyclone": Family(
         task="tasks.cyclone.task:CycloneTask",
+        recognise="nets.kanfif.restore:is_kanfif",
+        restore="nets.kanfif.restore:restore_with_task",
+        convert_options=("temporal", "pooling", "board_script"),
+        allow_fp32=False,  # a KAN-FIF that FP16 cannot hold has wrong ranges or broken weights
         training="training.cyclone:CycloneFamily",
         evaluation="evaluation.cyclone.report:evaluate_cyclones",
         check="datasets.checking:check_cyclones",
@@ -71,8 +79,8 @@ FAMILIES = {
         check="datasets.tornado.checking:check",
         samples=(".nc",),
         synth="datasets.tornado.synth:synthesize",
-        page="daemon.tornado_page:section",
-        packet="daemon.tornado:PACKET",
+        page="daemon.tornado.page:section",
+        packet="daemon.tornado.packet:PACKET",
     ),
     "tensor": Family(task="tasks.tensor.task:TensorTask", evaluation="evaluation.tensor.report:evaluate"),
 }

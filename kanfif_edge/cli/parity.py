@@ -34,6 +34,9 @@ def command(
     data: Optional[Path] = typer.Option(
         None, "--data", metavar="DATA", help="New samples to compare on or, with --record, to record."
     ),
+    bulletins: Optional[Path] = typer.Option(
+        None, metavar="FILE", help="With --data of scans: where the storms are, as in predict."
+    ),
     ranges: Optional[str] = typer.Option(
         None, metavar="FILE|published", help="With --record: as in convert."
     ),
@@ -58,10 +61,12 @@ def command(
         _refuse({**recording, "module": module, "tf32": tf32 or None}, "applies only with --record")
         if data:
             _refuse({"reference": reference}, "holds its own inputs, so it does not apply with --data")
-        _compare(source, device, as_json, reference, data, tolerance, runtime, form, timeout)
+        else:
+            _refuse({"bulletins": bulletins}, "applies only with --data")
+        _compare(source, device, as_json, reference, data, bulletins, tolerance, runtime, form, timeout)
         return
     comparing = {"reference": reference, "tolerance": tolerance, "runtime": runtime, "json": as_json or None}
-    _refuse({**comparing, "form": form}, "does not apply with --record")
+    _refuse({**comparing, "form": form, "bulletins": bulletins}, "does not apply with --record")
     _check_recording_paths(source, record)
 
     from kanfif_edge.bundle.reference import write_reference
@@ -115,6 +120,7 @@ def _compare(
     as_json: bool,
     file: Path | None,
     data: Path | None,
+    bulletins: Path | None,
     tolerance: float | None,
     runtime: str | None,
     form: str | None,
@@ -137,7 +143,7 @@ def _compare(
         if data:
             from kanfif_edge.measure.new_inputs import measure_on_data
 
-            report = measure_on_data(model, data, tolerance)
+            report = measure_on_data(model, data, tolerance, bulletins)
         else:
             report = measure_parity(model, reference, tolerance)
     typer.echo(json.dumps(report, indent=1) if as_json else format_parity(report))

@@ -72,12 +72,9 @@ def command(
         model.close(wait=False)  # calls are left only on a device that keeps failing
         if not run.predicted:
             raise KanfifError(f"Nothing in {data} could be predicted, for the reasons above.")
-    counts = {"skipped": run.skipped, "rejected": run.rejected, "not reached": run.remaining}
-    others = "".join(f", {count} {fate}" for fate, count in counts.items() if count)
-    summary = f"{run.predicted} of {scan.total} files predicted on {model.device}{others}."
     if run.rejected:
-        raise CheckError(summary)
-    log.info("%s", summary)
+        raise CheckError(run.summary())
+    log.info("%s", run.summary())
 
 
 @contextmanager

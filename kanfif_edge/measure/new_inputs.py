@@ -14,6 +14,7 @@ import onnxruntime
 from kanfif_edge.bundle.folder import CPU_GRAPH
 from kanfif_edge.bundle.reference import Origin
 from kanfif_edge.errors import InputError
+from kanfif_edge.families import options_for
 from kanfif_edge.measure.parity import parity_report
 from kanfif_edge.report.text import printable
 from kanfif_edge.runtime.model import Model
@@ -23,7 +24,9 @@ from kanfif_edge.tasks.base import Arrays, Item, Prediction
 log = logging.getLogger(__name__)
 
 
-def measure_on_data(model: Model, data: Path, tolerance: float | None = None) -> dict[str, Any]:
+def measure_on_data(
+    model: Model, data: Path, tolerance: float | None = None, bulletins: Path | None = None
+) -> dict[str, Any]:
     """`measure_parity`'s report, with the flags, the rejected files' count and the worst samples' files."""
     bundle, task = model.bundle, model.task
     # The CPU's graph would only agree with itself, so `cpu` is held to the NPU's, which is another rewrite.
@@ -33,7 +36,7 @@ def measure_on_data(model: Model, data: Path, tolerance: float | None = None) ->
     results: list[tuple[Item, Prediction, Prediction]] = []
     rejected = 0
     with closing(OnnxRunner(open_session(graph, 1), "cpu", batch, static=on_cpu)) as reference:
-        for entry in task.scan(data).entries:
+        for entry in task.scan(data, **options_for(task.scan, task.name, bulletins=bulletins)).entries:
             try:
                 if isinstance(entry, Item):
                     inputs = entry.read()

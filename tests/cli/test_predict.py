@@ -4,14 +4,19 @@ import os
 import re
 import subprocess
 import sys
+from datetime import timedelta
 
 import numpy as np
 import pytest
 import torch
 
 import kanfif_edge
+from kanfif_edge.datasets.drawn_scans import write_sector
 from kanfif_edge.runtime import folders
+from kanfif_edge.tasks.base import Item, Scan, Skipped
 from tests.commands import invoke
+from tests.frames import START
+from tests.passes import write_bulletins, write_scans
 from tests.standins.board import Board
 from tests.support import run_cli, write_storm
 
@@ -127,6 +132,30 @@ def test_long_runs_report_progress_without_a_terminal(cyclone_bundle, tmp_path, 
     write_storm(tmp_path, count=12)
     monkeypatch.setattr(folders, "_FIRST_REPORT_SECONDS", 0)
     assert "3 of 12 files (25%)" in invoke("predict", cyclone_bundle, tmp_path).stderr
+
+
+def test_scans_are_counted_by_file_and_parity_takes_them_too(onboard_bundle, tmp_path):
+    scans = write_scans(tmp_path / "scans", hours=(1, 3))[0].parent
+    write_sector(scans, START + timedelta(days=5), (19, 134), [])
+    options = scans, "--bulletins", write_bulletins(tmp_path / "bulletins.csv")
+    result = invoke("predict", onboard_bundle, *options)
+    assert len(rows_of(result.stdout)) == 4
+    assert result.stderr.endswith("2 of 3 files predicted on cpu, 1 skipped.\n")
+    parity = invoke("parity", onboard_bundle, "--data", *options)
+    assert parity.returncode == 0 and "Reference  4 samples" in parity.stdout
+
+
+def test_a_file_that_entries_share_has_one_fate(onboard_bundle, tmp_path):
+    a, b, c, d = (tmp_path / name for name in "abcd")
+    with kanfif_edge.load(onboard_bundle, "cpu") as model:
+        item = Item("storm", (), lambda: model.task.example_inputs(1, 0))
+        elsewhere, damaged = Skipped("storm", "", rejected=False), Skipped("storm", "")
+        shares = {(a, b): (item, elsewhere, item), (c,): (damaged, item), (d,): (elsewhere, damaged)}
+        entries = (entry._replace(files=files) for files, own in shares.items() for entry in own)
+        run = folders.FolderRun(model, Scan(4, entries))
+        assert len(list(run)) == 3
+    assert run.summary() == "3 of 4 files predicted on cpu, 1 of them only in part, 1 rejected."
+    assert run.rejected == 2
 
 
 def test_the_npu_prints_only_csv_and_a_device_that_keeps_failing_stops_the_run(cyclone_bundle, tmp_path):

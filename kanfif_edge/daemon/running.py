@@ -79,7 +79,7 @@ class Daemon(Service):
         loaded = self._keeper.loaded
         self._requests += 1
         try:
-            if loaded and self._requests == 1:
+            if loaded and self._requests == 1 and not loaded.model.queue.device.is_chip:
                 try:
                     answer = await self._answer_alone(loaded.model, inputs)
                     if answer:
@@ -182,5 +182,9 @@ class Daemon(Service):
 
 
 def _answer(loaded: Loaded, inputs: Mapping[str, Any]) -> Answer:
+    """A chip's answer is held back until a known answer has shown that the chip still works."""
     model = loaded.model
-    return Answer(model.predict(**inputs), model.model_hash, model.device)
+    prediction = model.predict(**inputs)
+    if model.queue.device.is_chip:
+        loaded.probe()
+    return Answer(prediction, model.model_hash, model.device)

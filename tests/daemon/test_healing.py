@@ -177,13 +177,13 @@ def test_a_group_of_files_shares_calls_and_each_result_has_the_models_flags(
     assert all("synthetic_model" in result.flags for result in results)
 
 
-def test_http_gives_only_a_few_wrong_answers_before_auto_leaves_the_npu(start_on_npu, board):
+def test_http_gives_no_wrong_answer_when_the_npu_goes_wrong(start_on_npu, board):
     daemon, sample = start_on_npu("auto", **NO_CHECKS), {"track": TRACK, "image": pictures()}
     (right,) = daemon.ask(**sample)["wind_kt"]
     # The start's one probe would find the fault first. The same thread takes one command a round.
     for _ in range(2):
         assert invoke("dismiss", "--state", daemon.state).returncode == 0
     board.set(fault="wrong")
-    wrong = [abs(daemon.ask(**sample)["wind_kt"][0] - right) > FP16_TOLERANCE for _ in range(30)]
-    assert 0 < sum(wrong) <= 16
-    assert (any(wrong[16:]), daemon.metric("failed_checks_total")) == (False, 1)
+    winds = [daemon.ask(**sample)["wind_kt"][0] for _ in range(3)]
+    assert winds == pytest.approx([right] * 3, abs=FP16_TOLERANCE)
+    assert daemon.metric("failed_checks_total") == 1

@@ -14,6 +14,7 @@ from kanfif_edge.daemon.journal import Journal
 from kanfif_edge.datasets.drawn_scans import write_sector
 from tests.commands import invoke
 from tests.daemons import Daemon
+from tests.datasets import satellite_files
 from tests.frames import START, predicted
 from tests.passes import BULLETINS, assert_predicted, write_bulletins, write_scans
 
@@ -107,6 +108,26 @@ def test_a_late_scan_informs_later_ones_and_a_new_model_starts_afresh(
     alone = predicted(other, scans[5], "--bulletins", bulletins)
     assert_predicted([result for result in daemon.results() if result.key not in results], alone)
     assert abs(float(alone[1]["wind_kt"]) - float(expected[-1]["wind_kt"])) > 0.1
+
+
+def test_a_storm_that_lies_across_segments_is_fixed_from_all_of_them(
+    start, onboard_bundle, tmp_path, monkeypatch
+):
+    def cloud(lat, lon, micrometres, centre):
+        return np.minimum(195 + 15 * np.hypot(lat - centre[0], lon - centre[1]), 275)
+
+    monkeypatch.setattr(satellite_files, "field", cloud)
+    satellite_files.write_hsd(tmp_path / "disk", START, 13, (20, 135), segments=range(1, 11))
+    paths = sorted((tmp_path / "disk").iterdir())
+    bulletin = write_bulletins(tmp_path / "b.csv", "storm,time,lat,lon\nWP09,2024-08-01T00:00Z,20,135\n")
+    daemon = start()
+    give(daemon, bulletin, paths[3])  # it holds the centre, and most of the storm
+    daemon.wait_for(lambda: "1 of 10 segments" in daemon.problems("storm").get("WP09", ""))
+    assert not daemon.results()
+    give(daemon, *paths[:3], *paths[4:])
+    daemon.wait_for(lambda: not waiting(daemon) and not daemon.problems("storm"))
+    assert_predicted(daemon.results(), predicted(onboard_bundle, paths[0].parent, "--bulletins", bulletin))
+    assert not daemon.quarantined()
 
 
 def retuned(bundle, path):

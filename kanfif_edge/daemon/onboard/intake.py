@@ -13,7 +13,7 @@ from kanfif_edge.daemon.inbox.ingest import GROUP_FILES
 from kanfif_edge.daemon.inbox.intake import Intake, Survey
 from kanfif_edge.daemon.inbox.transaction import Transaction, checksum_of
 from kanfif_edge.daemon.journal import Receipt
-from kanfif_edge.daemon.onboard import notes
+from kanfif_edge.daemon.onboard import notes, segments
 from kanfif_edge.daemon.state import WAITING
 from kanfif_edge.daemon.status import Health, Problem
 from kanfif_edge.errors import InputError
@@ -58,21 +58,45 @@ class ScanIntake(Intake):
         if not is_scan_name(path.name):
             self._take_bulletins(path, transaction)
             return None
-        scans = _scans(path)
+        name = name_of(path)
+        if path.parent == self._waiting and name in transaction.released:
+            return None
+        scans, others = self._with_other_segments(path, transaction)
         outcomes = [self._take_scan(scan, transaction) for scan in scans]
-        for scan, outcome in zip(scans, outcomes):
-            transaction.on_commit.append(partial(_report, scan, outcome))
         misses = [miss for outcome in outcomes for miss in outcome.values()]
-        entry = notes.WaitingScan(format_time(scans[0].time), name_of(path), path.stat().st_size)
+        entry = notes.WaitingScan(format_time(scans[0].time), name, path.stat().st_size)
         if None in misses:
             transaction.on_commit.append(self._evict)
-            notes.release(transaction, entry)
-            return None
-        damage = [miss.reason for miss in misses if miss and miss.is_damaged]
-        if damage:
-            raise InputError(f"{damage[0]} Send a sound copy.")
-        missed = sorted({label for outcome in outcomes for label in outcome})
+        if not _lacks_segments(scans[0]):
+            for scan, outcome in zip(scans, outcomes):
+                transaction.on_commit.append(partial(_report, scan, outcome))
+            if None in misses:
+                for each in (*others, entry):
+                    notes.release(transaction, each)
+                return None
+            damage = [miss.reason for miss in misses if miss and miss.is_damaged]
+            if damage:
+                raise InputError(f"{damage[0]} Send a sound copy.")
+        missed = sorted({label for outcome in outcomes for label, miss in outcome.items() if miss})
+        for other in others:
+            notes.hold(transaction, other._replace(has_fix=False, missed=missed))
         return notes.hold(transaction, entry._replace(missed=missed))
+
+    def _with_other_segments(
+        self, path: Path, transaction: Transaction
+    ) -> tuple[list[Scan], list[notes.WaitingScan]]:
+        """The file's scans, joined with any segments of them that came before it, and those segments."""
+        name = name_of(path)
+        others = [
+            each for each in segments.of_same_scan(name, notes.waiting_in(transaction)) if each.name != name
+        ]
+        if not others:
+            return _scans(path), []
+        paths = [path]
+        for other in others:  # one that this transaction holds is still in the inbox
+            places = (named(folder, other.name) for folder in (self._waiting, path.parent))
+            paths += [place for place in places if place.exists()][:1]
+        return find_scans(paths).scans, others
 
     def _take_bulletins(self, path: Path, transaction: Transaction) -> None:
         try:
@@ -92,7 +116,7 @@ class ScanIntake(Intake):
     def _try_again(self, entry: notes.WaitingScan, transaction: Transaction) -> None:
         """A scan with a new fault becomes due, so that `take` reports it or has it quarantined."""
         try:
-            scans = _scans(named(self._waiting, entry.name))
+            scans, _ = self._with_other_segments(named(self._waiting, entry.name), transaction)
             outcomes = [each for scan in scans for each in self._take_scan(scan, transaction).items()]
         except InputError:
             transaction.due.append(entry.name)
@@ -112,7 +136,10 @@ class ScanIntake(Intake):
         if scan.paths[0].parent != self._waiting:
             notes.forget_bulletins(transaction, kept, scan.time)
         with scan.open(task.view.bands) as opened:
-            outcomes = {storm.label: _take_storm(task, opened, storm, transaction) for storm in storms}
+            is_partial = _lacks_segments(scan)
+            outcomes = {
+                storm.label: _take_storm(task, opened, storm, is_partial, transaction) for storm in storms
+            }
         return {label: miss for label, miss in outcomes.items() if miss is None or miss.is_covered}
 
     def _evict(self, health: Health) -> None:
@@ -129,7 +156,9 @@ class ScanIntake(Intake):
 
     def survey(self) -> Survey:
         """A waiting scan that gave a fix stays a moment more, for the bulletins of its other storms."""
-        return Survey(makeshift={entry.name for entry in notes.waiting_in(self._journal) if entry.has_fix})
+        waiting = notes.waiting_in(self._journal)
+        fixed = {entry.name for entry in waiting if entry.has_fix}
+        return Survey(problems=segments.awaited(waiting), makeshift=fixed)
 
     def must_wait(self, path: Path) -> bool:
         return any(entry.name == name_of(path) for entry in notes.waiting_in(self._journal))
@@ -146,7 +175,13 @@ def _scans_of_version(path: Path, version: tuple[int, ...]) -> list[Scan]:
     return find_scans([path]).scans
 
 
-def _take_storm(task: OnboardTask, scan: OpenScan, storm: Storm, transaction: Transaction) -> Miss | None:
+def _lacks_segments(scan: Scan) -> bool:
+    return len(scan.paths) < segments.count_in_scan(scan.name)
+
+
+def _take_storm(
+    task: OnboardTask, scan: OpenScan, storm: Storm, is_partial: bool, transaction: Transaction
+) -> Miss | None:
     """A scan that comes again keeps its first guess and its number, whatever bulletins have come since."""
     start = format_time(scan.time)
     receipts = ((code, transaction.receipt((code, start))) for code in storm.codes)
@@ -155,6 +190,8 @@ def _take_storm(task: OnboardTask, scan: OpenScan, storm: Storm, transaction: Tr
         storm = storm._replace(label=code)
     guess = (known.history[0], known.history[1]) if known else first_guess(scan, storm)
     seen = look(task, scan, storm, guess)
+    if is_partial and (seen.is_damaged if isinstance(seen, Miss) else _has_gaps(seen[0])):
+        return None if known else Miss("Its segments have not all come.", is_covered=True, is_damaged=False)
     if isinstance(seen, Miss):
         return seen
     sight, inputs = seen
@@ -174,6 +211,12 @@ def _take_storm(task: OnboardTask, scan: OpenScan, storm: Storm, transaction: Tr
         name_of(Path(scan.name)), guess, checksum, None, transaction.model_hash
     )
     return None
+
+
+def _has_gaps(sight: Sight) -> bool:
+    from kanfif_edge.scans.views import GAPS  # it needs scipy, whose absence must not stop the daemon
+
+    return GAPS in sight.flags
 
 
 def _follow(

@@ -88,7 +88,7 @@ class WaitingScan(NamedTuple):
     time: str
     name: str
     size: int
-    has_fix: bool = False
+    has_fix: bool = False  # so it stays only a moment more
     missed: Sequence[str] = ()  # the storms that it is already reported to give no fix of
 
 
@@ -109,13 +109,14 @@ def hold(transaction: Transaction, scan: WaitingScan) -> str:
         transaction.released.append(oldest.name)
         if not oldest.has_fix:
             transaction.on_commit.append(partial(_report_deleted, oldest))
+    transaction.released = [name for name in transaction.released if name != scan.name]
     transaction.notes[WAITING] = waiting
     return scan.name
 
 
 def _report_deleted(scan: WaitingScan, health: Health) -> None:
     """A quiet ocean is no fault. One problem stands for all the scans that missed an active storm."""
-    _log.warning("Deleted %r, of %s, which had given no fix.", scan.name, scan.time)
+    _log.warning("Deleted %r, of %s, which had waited longest.", scan.name, scan.time)
     if scan.missed and all(problem.subject != _FOLDER for problem in health.of_kind("lost")):
         health.report(
             "lost",

@@ -8,7 +8,7 @@ from kanfif_edge.cli.status import STATE
 
 
 def command(state: Path = STATE) -> None:
-    """Clear the problems that tell of the past, such as a reverted model. Their events stay.
+    """Clear the notices of a reverted model or of dropped data from `status`. Their events stay.
 
     Example: kanfif-edge dismiss --state state
     """

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Iterable, List, Optional
 
 import typer
 
+from kanfif_edge.cli.status import STATE
 from kanfif_edge.errors import InputError
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ class Format(str, Enum):
 
 
 def command(
-    state: Path = typer.Option(..., metavar="DIR", help="The daemon's state folder."),
+    state: Path = STATE,
     form: Format = typer.Option("csv", "--format", case_sensitive=False, help="How to write the results."),
     out: Optional[Path] = OUT,
     pending: bool = typer.Option(False, "--pending", help="Only unacknowledged results, oldest first."),
@@ -44,8 +45,8 @@ def command(
 ) -> None:
     """Export the daemon's results, or acknowledge them.
 
-    It works whether or not the daemon is running. Only --ack moves the downlink's cursor, and then nothing
-    is exported unless --pending is given too. Packets always include the daemon's health.
+    It works whether or not the daemon is running. A result is pending until --ack names it. With --ack,
+    nothing is exported unless --pending is given too. Packets always include the daemon's health.
 
     Example: kanfif-edge results --state state --pending --format ccsds -o pass.bin
     """

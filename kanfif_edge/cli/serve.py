@@ -14,7 +14,7 @@ from kanfif_edge.cli.update import MODEL
 
 def command(
     bundle: Path = MODEL,
-    state: Path = typer.Option(..., metavar="DIR", help="Where the daemon keeps its journal and models."),
+    state: Path = typer.Option(..., metavar="DIR", help="Where the daemon keeps its results and models."),
     inbox: Optional[str] = typer.Option(
         None, metavar="DIR", help="The folder that it takes files out of. By default, `inbox` in --state."
     ),
@@ -33,7 +33,7 @@ def command(
     ),
     config: Optional[Path] = typer.Option(None, metavar="FILE", help="TOML settings. Options override them."),
 ) -> None:
-    """Run the on-board daemon: an inbox and HTTP in, a journal out.
+    """Run a model unattended, on files dropped in a folder and over HTTP.
 
     A model that `update` chose stays in force until this command names a different bundle.
 

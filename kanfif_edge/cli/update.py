@@ -13,7 +13,7 @@ MODEL = typer.Argument(
 PROVING_DEVICE = typer.Option(
     None,
     metavar="auto|npu[:N]|cpu|cuda|sim",
-    help="Where to prove it if no daemon is running. A daemon proves it on its own device.",
+    help="Where to test it if no daemon is running. A daemon tests it on its own device.",
 )
 
 
@@ -25,7 +25,7 @@ def command(
         False, "--accept-change", help="Take it even if its answers to recent inputs are far from today's."
     ),
 ) -> None:
-    """Switch the daemon to a new model, if it passes its proof.
+    """Switch the daemon to a new model, if it gives the test answers stored in its bundle.
 
     It shows how far the new model is from the current one. No request is dropped, the choice survives a
     restart, and `rollback` undoes it.

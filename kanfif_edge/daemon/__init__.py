@@ -1,1 +1,1 @@
-"""The on-board daemon: unattended, loses nothing, heals itself."""
+"""`kanfif-edge serve`: runs a model unattended, from an inbox and HTTP to a journal and the downlink."""

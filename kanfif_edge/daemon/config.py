@@ -71,11 +71,7 @@ class Config(Settings):
 
 def read_config(path: Path | None, options: dict[str, Any]) -> Config:
     """`options` has keys such as "http.port"; those that are not None override the file."""
-    content = read_toml(path, Config).model_dump() if path else {}
-    for table, key in ((content["inbox"], "folder"), (content, "trust")) if path else ():
-        if path and table[key]:
-            # The file is UTF-8, whatever the locale takes names to be.
-            table[key] = path.parent / Path(os.fsdecode(str(table[key]).encode())).expanduser()
+    content = _read_file(path) if path else {}
     for name, value in options.items():
         section, _, key = name.rpartition(".")
         if value is not None:
@@ -87,6 +83,16 @@ def read_config(path: Path | None, options: dict[str, Any]) -> Config:
             f"The daemon would take {path} out of its inbox. Give the inbox a folder of its own."
         )
     return config.model_copy(update={"device": device_named(config.device)})
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    """The file's settings, with its relative paths taken from its own folder."""
+    content = read_toml(path, Config).model_dump()
+    for table, key in ((content["inbox"], "folder"), (content, "trust")):
+        if table[key]:
+            # The file is UTF-8, whatever the locale takes names to be.
+            table[key] = path.parent / Path(os.fsdecode(str(table[key]).encode())).expanduser()
+    return content
 
 
 def is_loopback(host: str) -> bool:

@@ -13,10 +13,10 @@ _REREAD_SECONDS = 2  # for the events that commands and the journal itself recor
 
 
 class Records:
-    """For one thread at a time."""
+    """Saves the problems and events of a `Health`. For one thread at a time."""
 
     def __init__(self, journal: Journal, health: Health) -> None:
-        """Gives `health` what is stored."""
+        """Loads what earlier runs stored into `health`."""
         self._journal, self._health = journal, health
         problems = stored_problems(journal)
         self._saved, self._reread_at, self._has_failed = _by_name(problems), 0.0, False

@@ -1,4 +1,4 @@
-"""How a state folder's daemon is, for other processes: its own word, or else what it last stored.
+"""The daemon's status for other processes: asked of it if it runs, and else read from its journal.
 
 It answers on an abstract Unix socket. That needs no token and no room on the disk, and a hung daemon
 gives no answer.

@@ -81,7 +81,7 @@ def _trusted_keys(path: Path | None) -> tuple[str, ...]:
 
 @contextmanager
 def _end_on_record(state: Path, records: Records, health: Health) -> Iterator[None]:
-    """So that `status` can say why the daemon is not running."""
+    """Records the stop, or the error that ends the daemon, so that `status` can say why it is not running."""
     try:
         yield
         health.event("stop", "Stopped.")

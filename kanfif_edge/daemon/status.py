@@ -10,31 +10,32 @@ from collections import deque
 from contextlib import suppress
 from typing import Iterable, NamedTuple, Sequence
 
+from kanfif_edge.daemon.journal.entries import time_now
 from kanfif_edge.errors import DeviceError
 from kanfif_edge.report.text import printable
 
-# What a problem is about. Housekeeping packets give a kind by its place here, so only append.
-KINDS = {
-    "worker": "No model is running",
-    "npu": "The CPU stands in for the NPU",
-    "files": "A model's files are damaged",
-    "revert": "A model was given up",
-    "bundle": "The bundle that `serve` names was not taken",
-    "checks": "A check or a thread is stuck",
-    "suspect": "Suspect results are not marked yet",
-    "model": "The model should not be trusted",
-    "paused": "The inbox is paused",
-    "inbox": "Input is not being taken",
-    "setup": "Something has to be installed",
-    "quarantine": "A file was quarantined",
-    "storm": "A storm is stuck",
-    "ignored": "Something in the inbox is ignored",
-    "file": "A file stays in the inbox",
-    "journal": "The journal is damaged",
-    "lost": "Data was dropped",
-    "other": "Something else",
-    "scan": "A scan gave no fix",
-}
+# What a problem can be about. Each also needs a word in downlink/words.py.
+KINDS = (
+    "worker",  # no model is running
+    "npu",  # the CPU stands in for the NPU
+    "files",  # a model's files are damaged
+    "revert",  # a model was given up
+    "bundle",  # the bundle that `serve` names was not taken
+    "checks",  # a check or a thread is stuck
+    "suspect",  # suspect results are not marked yet
+    "model",  # the model should not be trusted
+    "paused",  # the inbox is paused
+    "inbox",  # input is not being taken
+    "setup",  # something has to be installed
+    "quarantine",  # a file was quarantined
+    "storm",  # a storm waits for an observation, or for a scan's other segments
+    "ignored",  # something in the inbox is ignored
+    "file",  # a file stays in the inbox
+    "journal",  # the journal is damaged
+    "lost",  # data was dropped
+    "other",  # something else
+    "scan",  # a scan gave no fix
+)
 PAST_KINDS = ("revert", "lost")  # they tell of the past, so `dismiss` clears them
 SHOWN_EVENTS = 20
 
@@ -58,7 +59,6 @@ COUNTERS = {
     "updates": "Models switched to",
     "reverts": "Models reverted",
 }
-
 
 _MOST_OF_A_KIND, _OLDER = 50, "Older ones"
 _MOST_CHARACTERS = 1000
@@ -178,7 +178,7 @@ class Health:
             times = self._times.setdefault(kind, deque(maxlen=_EVENTS_A_MINUTE))
             if len(times) < _EVENTS_A_MINUTE or now - times[0] > 60:
                 times.append(now)
-                self._events.append(Event(_utc_now(), severity, kind, text))
+                self._events.append(Event(time_now(), severity, kind, text))
                 self._unsaved.append(self._events[-1])
 
     def restore(self, problems: Iterable[Problem]) -> None:
@@ -201,7 +201,7 @@ class Health:
     def _list(self, problem: Problem) -> None:
         subject, reason, remedy = map(_as_text, problem[1:4])
         known = self._problems.get((problem.kind, subject))
-        since = known.since if known else _utc_now()
+        since = known.since if known else time_now()
         problem = Problem(problem.kind, subject, reason, remedy, problem.severity, since)
         if problem != known:
             self._problems[problem[:2]] = problem
@@ -212,10 +212,6 @@ def _as_text(text: str) -> str:
     with suppress(UnicodeError):  # under an ASCII locale, a name's UTF-8 arrives as escaped bytes
         text = text.encode(errors="surrogateescape").decode()
     return printable(text)[:_MOST_CHARACTERS]
-
-
-def _utc_now() -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
 
 class Status(NamedTuple):

@@ -1,4 +1,4 @@
-"""What the daemon asks of the operating system: to be woken at a stop, systemd's ear, and a steady heap."""
+"""The daemon and the operating system: sleep that a stop interrupts, systemd's notifications, the heap."""
 
 from __future__ import annotations
 

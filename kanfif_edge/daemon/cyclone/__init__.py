@@ -1,1 +1,1 @@
-"""All that the daemon knows about KAN-FIF's cyclones. The rest finds these parts through families.py."""
+"""Cyclones in the daemon: KAN-FIF's intake, and both cyclone families' page, metrics, ATCF and packets."""

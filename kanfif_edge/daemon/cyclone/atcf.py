@@ -25,7 +25,7 @@ _WIDEST_KT = {_GOOD: 15, _FAIR: 30}  # of the 80% interval
 _NOT_FOR_USE = (SUSPECT, SYNTHETIC_MODEL)
 _ALWAYS_SHOWN = (*_NOT_FOR_USE, REVISED)
 # With any other flag, the interval may understate the error.
-_ALLOWED_FOR = {REVISED, "estimated_calibration", "no_bulletin", "bulletin_ignored", "scan_repaired"}
+_HARMLESS = {REVISED, "estimated_calibration", "no_bulletin", "bulletin_ignored", "scan_repaired"}
 _NO_NUMBER = "00"  # real storms count from 01
 
 _BASINS = {"AL": "L", "CP": "C", "EP": "E", "IO": "AB", "SH": "PS", "SL": "Q", "WP": "W"}
@@ -68,7 +68,7 @@ def _intensity_only(result: Result) -> _Fields:
 
 def _centre_and_interval(result: Result) -> _Fields:
     """The centre is fixed only where the image showed an eye. Otherwise it is the bulletin's."""
-    outputs, is_in_doubt = result.outputs, not _ALLOWED_FOR.issuperset(result.flags)
+    outputs, is_in_doubt = result.outputs, not _HARMLESS.issuperset(result.flags)
     width = outputs["wind_high_kt"] - outputs["wind_low_kt"]
     confidence = min((grade for grade, widest in _WIDEST_KT.items() if width <= widest), default=_POOR)
     return {
@@ -153,7 +153,7 @@ def _comment(result: Result) -> str:
     if len(comment) > room:
         comment = f"{comment[: room - 9]}#{zlib.crc32(comment.encode()):08x}"
     comment += vital
-    for flag in sorted(result.flags, key=_ALLOWED_FOR.__contains__):
+    for flag in sorted(result.flags, key=_HARMLESS.__contains__):
         if flag not in _ALWAYS_SHOWN and len(f"{comment} {flag}") <= _COMMENT_WIDTH:
             comment += f" {flag}"
     return comment.ljust(_COMMENT_WIDTH)

@@ -67,7 +67,7 @@ class StormIntake(Intake):
             if known.checksum not in (None, checksum):
                 self._require_no_worse(key, image, known)
             transaction.note_revision(name, known)
-        spare = _spare_name(key, checksum) + path.suffix.lower()
+        spare = _stored_name(key, checksum) + path.suffix.lower()
         transaction.kept[path] = spare
         if is_same and transaction.is_repeat(key, checksum, key):
             return None
@@ -115,7 +115,7 @@ class StormIntake(Intake):
         return time in series and series[time].held == name_of(path) and not window_at(time, series).rows
 
     def _require_no_worse(self, key: Key, image: np.ndarray, known: Receipt) -> None:
-        """A half-written copy is waited for, and so may be taken after the good one that followed it."""
+        """Refuses a damaged picture in place of a sound one: a half-written copy may be taken last."""
         damage, earlier = judge(image, WINDOW_CHANNEL, vapour=VAPOUR_CHANNEL), self._journal.result(key)
         if damage and not (earlier and set(earlier.flags).intersection(DAMAGE_FLAGS)):
             raise InputError(
@@ -150,7 +150,7 @@ class StormIntake(Intake):
         """From its file in recent/. Without that, or without a window, its result is flagged."""
         for suffix in SUFFIXES if window.rows else ():
             with suppress(InputError):
-                image = _image_of(self._recent / (_spare_name(key, receipt.checksum) + suffix), transaction)
+                image = _image_of(self._recent / (_stored_name(key, receipt.checksum) + suffix), transaction)
                 if checksum_of([image]) == receipt.checksum:
                     _add_job(key, window, image, (REVISED,), transaction)
                     transaction.receipts[key] = receipt._replace(model=transaction.model_hash)
@@ -182,7 +182,7 @@ def _add_job(
 
 
 def _require_own_scale(folder: Path, image: np.ndarray, transaction: Transaction) -> None:
-    """As in `predict`, where a dataset.json came along with the file."""
+    """Refuses an image in 0..1 if a dataset.json beside it gives other kelvin limits, as `predict` does."""
     assert isinstance(transaction.task, CycloneTask)
     description = read_description(folder) if (folder / DESCRIPTION).exists() else None
     if description and differ(description.kelvin, transaction.task.ranges.kelvin):
@@ -193,7 +193,7 @@ def _are_alike(one: object, other: object) -> bool:
     return one == other or np.array_equal(np.array(one, np.float32), np.array(other, np.float32))
 
 
-def _spare_name(key: Key, checksum: int | None) -> str:
+def _stored_name(key: Key, checksum: int | None) -> str:
     return hashlib.sha256(f"{encode_key(key)}{checksum}".encode()).hexdigest()[:32]
 
 

@@ -28,7 +28,7 @@ HISTORY_QUARANTINED = "history_quarantined"
 Series = Dict[datetime, Receipt]  # of one storm's name
 
 _SAME_SCAN = timedelta(seconds=10)  # the fastest imagers repeat every 30
-_NEWS = timedelta(days=1)  # a gap is a problem until its storm has results this far beyond it
+_GAP_REPORTED_FOR = timedelta(days=1)  # a gap is a problem until its storm has results this far beyond it
 
 
 def key_of(storm: str, time: datetime) -> Key:
@@ -64,7 +64,7 @@ class Surveyor:
     def survey(self) -> Survey:
         held = self._journal.held()
         self._openings &= held.keys()
-        makeshift, problems, unanswered = set(), [], defaultdict(list)
+        due_soon, problems, unanswered = set(), [], defaultdict(list)
         for name, (storm, stamp) in sorted(held.items(), key=lambda entry: entry[1][::-1]):
             if name in self._openings or not named(self._waiting, name).exists():
                 continue
@@ -72,15 +72,15 @@ class Surveyor:
             series = series_around(storm, time, self._journal)
             window, lead = window_at(time, series, bridge=True), self._lead(storm, time, series[time])
             if window.rows:
-                makeshift.add(name)
+                due_soon.add(name)
             elif lead is None:
                 unanswered[storm].append((series[time].name, window.fault))
             elif self._is_early(storm, time) and any(window_at(when, series, True).rows for when in series):
                 self._openings.add(name)
-            elif lead < _NEWS:
+            elif lead < _GAP_REPORTED_FOR:
                 problems.append(Problem("storm", series[time].name, *split_remedy(window.fault)))
         problems += [_unanswered(storm, files) for storm, files in unanswered.items()]
-        return Survey(frozenset(self._openings), problems, makeshift)
+        return Survey(frozenset(self._openings), problems, due_soon)
 
     def _is_early(self, storm: str, time: datetime) -> bool:
         """As in `predict`: nothing of its storm came long enough before it to make a window."""

@@ -75,7 +75,7 @@ class Export:
             yield record
 
     def of_everything(self) -> Iterator[Result]:
-        """By key."""
+        """Every result, in the order of the keys."""
         self._note, self._spans = _LISTED, [[0, self._journal.last_sequence]]
         return self._journal.results_by_key()
 

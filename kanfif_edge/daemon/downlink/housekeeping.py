@@ -29,9 +29,8 @@ _COUNTS = {
     "used_percent": "B",
     "problems": "B",
 }
-_FIXED = struct.Struct(
-    f">BB5s4sBe{''.join(_COUNTS.values())}"
-)  # mark, task, time, model, states, temperature
+# The first byte, task, time, model, states and temperature, and then the counts.
+_FIXED = struct.Struct(f">BB5s4sBe{''.join(_COUNTS.values())}")
 _UNKNOWN = [256 ** struct.calcsize(code) - 1 for code in _COUNTS.values()]
 
 

@@ -21,7 +21,7 @@ class Filing:
         return arrival.path.parent == self._quota.waiting.folder
 
     def carry_out(self, arrival: Arrival, fate: Fate) -> bool:
-        """Whether the file has left its folder."""
+        """Moves or removes the file as `fate` says, and tells whether it has left its folder."""
         quota, is_waiting = self._quota, self.is_waiting(arrival)
         if not arrival.is_unchanged() or (is_waiting and fate.held == arrival.name):
             return False

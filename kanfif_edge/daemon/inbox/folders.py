@@ -107,7 +107,7 @@ class SizedFolder:
             return -1
 
 
-class Recent(SizedFolder):
+class RecentFiles(SizedFolder):
     """Files that have their results. Whoever reads one checks it, so losing one loses no result."""
 
     def trim(self, limit: float) -> None:

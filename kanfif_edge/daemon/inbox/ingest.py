@@ -37,7 +37,7 @@ GROUP_FILES = 32
 _HOLD_UP_SECONDS = 2 * SETTLE_SECONDS
 # A group ends early beyond these, to bound the memory.
 _LARGEST_COMMIT, _MOST_SAMPLE_BYTES = 20 << 20, 12_000_000
-_NO_FILES_FAULT = (JournalError, FullError, UnavailableError)
+_NOT_THE_FILES_FAULT = (JournalError, FullError, UnavailableError)
 
 
 class Ingest:
@@ -65,10 +65,10 @@ class Ingest:
         return is_awaited and is_being_written(arrival, self.config.patience_seconds)
 
     def take(self, group: Sequence[Arrival]) -> int:
-        """Counts the files that have left their folder."""
+        """Takes the files together, or one by one if that fails. Counts those that have left their folder."""
         try:
             return self._keeper.run(self._take, group, attempts=int(len(group) > 1))
-        except (*_NO_FILES_FAULT, OSError):
+        except (*_NOT_THE_FILES_FAULT, OSError):
             raise
         except Exception as error:  # whatever it is, one file must not stop the rest
             if len(group) != 1:
@@ -90,7 +90,7 @@ class Ingest:
 
         try:
             return self._keeper.run(work, True)
-        except (*_NO_FILES_FAULT, DeviceError):
+        except (*_NOT_THE_FILES_FAULT, DeviceError):
             raise
         except Exception:
             return self._keeper.run(work, False)
@@ -126,7 +126,7 @@ class Ingest:
             self._health.report("setup", f"Some files stay in the inbox until the next start. {error}")
             arrival.not_before = math.inf
             return None
-        except _NO_FILES_FAULT:
+        except _NOT_THE_FILES_FAULT:
             raise
         except Exception as error:
             reason = _reason_for(error)
@@ -191,5 +191,6 @@ def _compute(loaded: Loaded, entries: Sequence[Encoded]) -> list[Prediction]:
 
 
 def _exercise(loaded: Loaded) -> None:
+    """Makes about as many calls as one file takes, but with known answers."""
     for _ in range(4):
         loaded.probe()

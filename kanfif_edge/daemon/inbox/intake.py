@@ -21,7 +21,7 @@ class Survey(NamedTuple):
 
     openings: AbstractSet[str] = frozenset()  # they begin a series, and so probably wait for nothing
     problems: Sequence[Problem] = ()  # of the kind "storm"
-    makeshift: AbstractSet[str] = frozenset()  # they can do without what they lack, if it does not come soon
+    due_soon: AbstractSet[str] = frozenset()  # they can do without what they lack, if it does not come soon
 
 
 class Intake:

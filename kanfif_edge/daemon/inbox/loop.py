@@ -24,7 +24,7 @@ _RETRY_SECONDS = 1
 _RECOUNT_SECONDS = 60
 _REPORT_SECONDS = 0.5
 _JUNK_SECONDS = 0.3  # spent on bad files before the inbox is listed again
-_LEISURE = 4  # listings and reports are this many times as far apart as they are long
+_REST_FACTOR = 4  # listings and reports are this many times as far apart as they are long
 _GROUP_BYTES = 32 << 20
 
 
@@ -71,7 +71,7 @@ class Inbox:
 
     def _rest(self, is_idle: bool) -> None:
         # A crowd of files that cannot be taken yet must not keep a core busy with listing.
-        self._stop.sleep(max(0 if is_idle else _BUSY_POLL_SECONDS, _LEISURE * self._listing_seconds))
+        self._stop.sleep(max(0 if is_idle else _BUSY_POLL_SECONDS, _REST_FACTOR * self._listing_seconds))
         if is_idle:
             self._bell.wait(_IDLE_POLL_SECONDS)
 
@@ -79,7 +79,7 @@ class Inbox:
         return not self._stop.is_set and not self._health.has("paused")
 
     def _round(self) -> bool:
-        """Whether there was work."""
+        """Lists the inbox and takes what is ready. Tells whether any file left."""
         self._recount()
         began = time.thread_time()
         ready = self._arrivals.poll()
@@ -93,7 +93,7 @@ class Inbox:
         ready = self._in_order()
         doubted = [arrival for arrival in ready if arrival.is_doubted]
         left += self._work_off([arrival for arrival in ready if not arrival.is_doubted], math.inf)
-        left += self._work_off(doubted, max(_JUNK_SECONDS, _LEISURE * self._listing_seconds))
+        left += self._work_off(doubted, max(_JUNK_SECONDS, _REST_FACTOR * self._listing_seconds))
         self._has_news |= bool(left)
         return bool(left)
 
@@ -141,7 +141,7 @@ class Inbox:
             return
         health.replace("quarantine", map(_quarantined, self._quota.quarantine.reasons.items()))
         self.waiting.survey()
-        self._report_at = time.monotonic() + max(_REPORT_SECONDS, _LEISURE * (time.thread_time() - began))
+        self._report_at = time.monotonic() + max(_REPORT_SECONDS, _REST_FACTOR * (time.thread_time() - began))
         self._has_news = False
         if self.is_taking_input:
             self.waiting.retire_openings(self._ingest.config.history_days)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kanfif_edge.daemon.config import MB, StorageConfig
-from kanfif_edge.daemon.inbox.folders import Quarantine, Recent, SizedFolder
+from kanfif_edge.daemon.inbox.folders import Quarantine, RecentFiles, SizedFolder
 from kanfif_edge.daemon.journal import JournalError, Recorder
 from kanfif_edge.daemon.models.store import ModelStore
 from kanfif_edge.daemon.state import QUARANTINE, RECENT, WAITING, remove, size_on_disk
@@ -38,7 +38,7 @@ class Quota:
     ) -> None:
         self.state, self.limit = state, int(config.quota_mb * MB)
         self.waiting = SizedFolder(state / WAITING, durable=True)
-        self.recent, self.quarantine = Recent(state / RECENT), Quarantine(state / QUARANTINE)
+        self.recent, self.quarantine = RecentFiles(state / RECENT), Quarantine(state / QUARANTINE)
         self.recent_limit = 0.0
         self._reclaimable = 0
         self._reserve, self._journal, self._health = config.reserve_mb * MB, journal, health

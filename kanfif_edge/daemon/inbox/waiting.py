@@ -14,7 +14,7 @@ from kanfif_edge.daemon.inbox.watch import RETRY_SECONDS, Arrival
 from kanfif_edge.daemon.status import Health
 from kanfif_edge.errors import InputError
 
-_GRACE_SECONDS = 3  # for what a makeshift file lacks, since the files of one delivery come in any order
+_GRACE_SECONDS = 3  # before a file goes ahead without what it lacks, since a delivery comes in any order
 _OPENINGS_KEPT = 16  # whatever their age, so that a step of the clock cannot cost a current series its files
 _DAY_SECONDS = 86_400
 
@@ -24,7 +24,7 @@ class Waiting:
         self._ingest, self._quota, self._health, self._may_work = ingest, quota, health, may_work
         self._folder = quota.waiting
         self._openings: AbstractSet[str] = frozenset()
-        self._makeshift_at: dict[str, float] = {}
+        self._due_at: dict[str, float] = {}
         self._review_at = 0.0
 
     @property
@@ -37,21 +37,21 @@ class Waiting:
         self._review_at = 0.0
 
     def survey(self) -> None:
-        """Only reads, so that it works on a full disk."""
-        self._openings, problems, makeshift = self._ingest.intake.survey()
+        """Asks the intake what the files wait for, and reports it. Works on a full disk."""
+        self._openings, problems, due_soon = self._ingest.intake.survey()
         self._health.replace("storm", problems)
         soon = time.monotonic() + _GRACE_SECONDS
-        self._makeshift_at = {name: self._makeshift_at.get(name, soon) for name in makeshift}
+        self._due_at = {name: self._due_at.get(name, soon) for name in due_soon}
 
     def tend(self) -> int:
-        """Counts the files that have left."""
+        """Takes the files that are due, and keeps the folder within its limit. Counts those that have left."""
         now, due, left = time.monotonic(), self._ingest.due, 0
         if now >= self._review_at:
             due.update(name for name in self._folder.sizes if not self._must_wait(name))
             self._review_at = math.inf
-        for name in [name for name, at in self._makeshift_at.items() if at <= now]:
+        for name in [name for name, at in self._due_at.items() if at <= now]:
             due.add(name)
-            del self._makeshift_at[name]
+            del self._due_at[name]
         while due and self._may_work():
             names = [name for name in self._folder.sizes if name in due][:GROUP_FILES] or list(due)
             due.difference_update(names)

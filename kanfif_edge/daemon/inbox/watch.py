@@ -69,7 +69,10 @@ class Arrival:
             return False
 
     def leave(self, reason: str, remedy: str, fate: Fate) -> None:
-        """For a while. It is not read again, which could undo a later version, unless it has yet to wait."""
+        """Leaves the file where it is for a while, as a problem, and then has only the move tried again.
+
+        Reading it again could undo a later version. One bound for waiting/ is read again all the same.
+        """
         self.obstacle, self.fate = Problem("file", self.name, reason, remedy), None if fate.held else fate
         self.not_before, self.is_doubted = self.still_seconds + RETRY_SECONDS, True
 

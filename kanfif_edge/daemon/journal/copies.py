@@ -62,7 +62,7 @@ class Copies:
                     return self._agreed(statement, values)
                 except _FAULTS:
                     pass  # most likely another process is between its two commits
-            return self._surely(lambda: self._agreed(statement, values))
+            return self._with_repair(lambda: self._agreed(statement, values))
 
     def put(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
         """Within `commit`: stores rows, in place of any with their keys."""
@@ -72,7 +72,7 @@ class Copies:
 
     def commit(self, work: Callable[[], T]) -> T:
         """Runs `work` as one transaction, which is on the disk when this returns. It may be run twice."""
-        return self._surely(lambda: self._transact(work))
+        return self._with_repair(lambda: self._transact(work))
 
     def shrink(self) -> None:
         """Gives unused room back to the disk."""
@@ -83,14 +83,14 @@ class Copies:
                     database.executescript("PRAGMA incremental_vacuum")
                 database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
-        self._surely(work)
+        self._with_repair(work)
 
     def scrub(self) -> None:
         """Looks for damage in all of both files, and repairs it. Commits go on while it reads."""
         is_whole = all(map(self._seems_whole, NAMES))
         with self._thread_lock:
             if not (self._is_closed or self._is_private):
-                self._surely(self._compare if is_whole else self._heal)
+                self._with_repair(self._compare if is_whole else self._heal)
 
     def close(self) -> None:
         with self._thread_lock:
@@ -130,7 +130,7 @@ class Copies:
             for database in self._databases:
                 database.rollback()
 
-    def _surely(self, work: Callable[[], T]) -> T:
+    def _with_repair(self, work: Callable[[], T]) -> T:
         """Runs `work` with no other process writing, and once more after a repair if it meets damage."""
         with self._held():
             self._is_working = True

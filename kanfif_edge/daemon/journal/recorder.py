@@ -62,9 +62,6 @@ class Recorder(Journal):
         rows = self._copies.query("SELECT held, key FROM receipts WHERE held IS NOT NULL")
         return {json.loads(name): tuple(json.loads(key)) for name, key in rows}
 
-    def is_suspect(self, key: Key) -> bool:
-        return bool(self._copies.query("SELECT 1 FROM results WHERE key = ? AND suspect", encode_key(key)))
-
     @property
     def has_unchecked(self) -> bool:
         return self.last_sequence > self._checked

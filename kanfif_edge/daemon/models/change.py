@@ -68,7 +68,7 @@ def measure_change(current: Bundle, new: Bundle, models: Path) -> Change:
         (name, f"{each.bias:+.3g}", f"{each.mean:.3g}", f"{each.max:.3g}", f"{each.tolerance:.3g}")
         for name, each in moves.items()
     ]
-    table = aligned([("output", "mean", "mean size", "largest", "large from"), *rows])
+    table = aligned([("output", "mean", "mean size", "largest", "limit"), *rows])
     return Change([*lines, *(f"  {line}" for line in table)], large)
 
 

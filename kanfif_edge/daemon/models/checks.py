@@ -7,7 +7,7 @@ import time
 
 from kanfif_edge.ascend import discovery
 from kanfif_edge.daemon.journal import Recorder
-from kanfif_edge.daemon.models.commands import Mailbox, Request, refusal_of
+from kanfif_edge.daemon.models.commands import Mailbox, Request, try_request
 from kanfif_edge.daemon.models.keeper import Keeper
 from kanfif_edge.daemon.records import Records
 from kanfif_edge.daemon.status import Health
@@ -115,7 +115,7 @@ class Checks:
         if request.action == "save":
             keeper.recent.save(at_once=True)
             return ""
-        refusal = refusal_of(request, keeper.store, keeper.choice, keeper.change, self._health)
+        refusal = try_request(request, keeper.store, keeper.choice, keeper.change, self._health)
         self._records.save(at_once=True)
         keeper.store.prune(keeper.choice)
         return refusal

@@ -12,7 +12,7 @@ from kanfif_edge.daemon.config import Config, read_config
 from kanfif_edge.daemon.inbox.quota import drop_ballast
 from kanfif_edge.daemon.journal import Journal
 from kanfif_edge.daemon.models.choice import Choice
-from kanfif_edge.daemon.models.keeper import show_doubts
+from kanfif_edge.daemon.models.keeper import report_if_synthetic
 from kanfif_edge.daemon.models.store import ModelStore
 from kanfif_edge.daemon.records import Records
 from kanfif_edge.daemon.state import DAEMON_LOCK, UPDATE_LOCK, is_locked, locked, remove, require_owner
@@ -34,7 +34,7 @@ class Request(NamedTuple):
     origin: str = ""  # what messages call that model
 
 
-def obey(
+def _carry_out(
     request: Request, store: ModelStore, choice: Choice, change: Callable[[Edit], None], health: Health
 ) -> None:
     """`change` edits the choice, once it has proved any model that this puts in service."""
@@ -42,7 +42,7 @@ def obey(
     if action in ("pause", "resume"):
         change(lambda now: now.but(paused=action == "pause"))
         health.event(action, f"{action.capitalize()}d by command.")
-        show_pause(action == "pause", health)
+        report_pause(action == "pause", health)
     elif action == "dismiss":
         health.event(action, "Past problems were dismissed by command.")
         for kind in PAST_KINDS:
@@ -61,17 +61,17 @@ def obey(
         old, new = (each.manifest.model_hash[:12] if each else "a lost one" for each in (current, offer))
         health.count("updates")
         health.event(action, f"The {action} changed the model from {old} to {new}.")
-        show_doubts(offer.manifest, health)
+        report_if_synthetic(offer.manifest, health)
         health.replace("revert", [])
         health.resolve("bundle")
 
 
-def show_pause(is_paused: bool, health: Health) -> None:
+def report_pause(is_paused: bool, health: Health) -> None:
     health.replace("paused", [_PAUSED] if is_paused else [])
 
 
 class Mailbox:
-    """Files, so that only someone who may write to the state folder can give a command."""
+    """Passes commands to the daemon as files, so that only who may write to the state folder can give one."""
 
     def __init__(self, store: ModelStore) -> None:
         self._store = store
@@ -114,12 +114,12 @@ class Mailbox:
         remove(self._request)
 
 
-def refusal_of(
+def try_request(
     request: Request, store: ModelStore, choice: Choice, change: Callable[[Edit], None], health: Health
 ) -> str:
-    """`obey`, with a failure put on record and returned."""
+    """Carries the request out. If that fails, records why and returns the reason; otherwise nothing."""
     try:
-        obey(request, store, choice, change, health)
+        _carry_out(request, store, choice, change, health)
     except (KanfifError, OSError) as error:
         cause = f"{error.strerror}. Check the disk." if isinstance(error, OSError) else str(error)
         if request.action == "update":
@@ -156,7 +156,7 @@ class Console:
             health = Health()
             records = Records(self.journal, health)
             try:
-                return refusal_of(request, self.store, self.choice, self._change_here, health)
+                return try_request(request, self.store, self.choice, self._change_here, health)
             finally:
                 records.save(at_once=True)
                 self.store.prune(self.choice)

@@ -25,7 +25,7 @@ from kanfif_edge.bundle.folder import Bundle
 from kanfif_edge.bundle.manifest import Manifest
 from kanfif_edge.daemon.config import Config
 from kanfif_edge.daemon.models.choice import Choice
-from kanfif_edge.daemon.models.recent import Recent
+from kanfif_edge.daemon.models.recent import RecentInputs
 from kanfif_edge.daemon.models.store import Loaded, ModelStore
 from kanfif_edge.daemon.models.suspects import Suspects
 from kanfif_edge.daemon.status import Health, Problem, UnavailableError
@@ -58,13 +58,13 @@ class State(Enum):
 
 
 class Keeper:
-    """Any thread may use it. Its workers never restart by themselves."""
+    """Starts and replaces the worker, which never restarts by itself. Any thread may use it."""
 
     def __init__(
         self, config: Config, store: ModelStore, choice: Choice, suspects: Suspects, health: Health
     ) -> None:
         self.config, self.store, self.choice, self.suspects = config, store, choice, suspects
-        self.state, self.recent = State.DOWN, Recent(store.folder, config.storage)
+        self.state, self.recent = State.DOWN, RecentInputs(store.folder, config.storage)
         self.loaded: Loaded | None = None
         self.model_hash, self.device = "", config.device  # the last worker's, even while there is none
         self.bundle: Bundle | None = None  # likewise
@@ -270,7 +270,7 @@ class Keeper:
         self._health.resolve("worker")
         _log.info("Model %s is running on %s.", model_hash[:12], device)
         was_built, self.bundle = self.bundle and self.bundle.built_socs, loaded.model.bundle
-        show_doubts(self.bundle.manifest, self._health)
+        report_if_synthetic(self.bundle.manifest, self._health)
         if self.state is State.SERVING:
             self._health.resolve("npu", "Back on the NPU.")
         elif not was_fallback:
@@ -288,7 +288,7 @@ class Keeper:
             self._health.report("npu", "Running on the CPU, as the model has no .om.", _BUILD_REMEDY)
 
     def _repair_active(self) -> bool:
-        """Whether there was nothing to repair."""
+        """Repairs the active model's files, and tells whether they were intact."""
         damage = self.store.damage(self.choice.active)
         if damage:
             self._health.event("files", damage, "warning")
@@ -310,8 +310,7 @@ class Keeper:
                 self._health.event("files", f"Restored {repaired} of the model's files from a verified copy.")
 
 
-def show_doubts(manifest: Manifest, health: Health) -> None:
-    """Lists any reason not to trust the model in force."""
+def report_if_synthetic(manifest: Manifest, health: Health) -> None:
     subject = f"Model {manifest.model_hash[:12]}"
     health.replace("model", [_SYNTHETIC._replace(subject=subject)] * manifest.synthetic)
 

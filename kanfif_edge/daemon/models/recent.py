@@ -37,7 +37,7 @@ class _Allowance:
         return True
 
 
-class Recent:
+class RecentInputs:
     """Keeps inputs as they came, since each model scales them in its own way. Any thread may use it."""
 
     def __init__(self, folder: Path, storage: StorageConfig) -> None:

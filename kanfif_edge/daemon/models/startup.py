@@ -9,7 +9,7 @@ from pathlib import Path
 from kanfif_edge.daemon.config import Config
 from kanfif_edge.daemon.journal import Recorder
 from kanfif_edge.daemon.models.choice import Choice, path_text
-from kanfif_edge.daemon.models.commands import Mailbox, show_pause
+from kanfif_edge.daemon.models.commands import Mailbox, report_pause
 from kanfif_edge.daemon.models.keeper import Keeper
 from kanfif_edge.daemon.models.offers import Offer, UntrustedError, open_offer
 from kanfif_edge.daemon.models.store import ModelStore
@@ -72,7 +72,7 @@ class Startup:
         self._prune(keeper.choice)
         with suppress(OSError):
             store.write_choice(keeper.choice)  # which repairs its copies
-        show_pause(keeper.choice.paused, health)
+        report_pause(keeper.choice.paused, health)
         if keeper.choice.active != keeper.choice.named:
             _log.info("The model is the one that an earlier update or revert chose, not %s.", self._place)
         return keeper

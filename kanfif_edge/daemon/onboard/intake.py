@@ -158,7 +158,7 @@ class ScanIntake(Intake):
         """A waiting scan that gave a fix stays a moment more, for the bulletins of its other storms."""
         waiting = notes.waiting_in(self._journal)
         fixed = {entry.name for entry in waiting if entry.has_fix}
-        return Survey(problems=segments.awaited(waiting), makeshift=fixed)
+        return Survey(problems=segments.awaited(waiting), due_soon=fixed)
 
     def must_wait(self, path: Path) -> bool:
         return any(entry.name == name_of(path) for entry in notes.waiting_in(self._journal))

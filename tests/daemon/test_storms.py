@@ -171,3 +171,10 @@ def test_a_repeat_is_computed_by_another_model_and_not_while_paused(start_daemon
     (daemon.inbox / "dataset.json").write_text(json.dumps(description))
     daemon.deliver(files[2:])
     assert "dataset upgrade" in daemon.wait_for(daemon.quarantined)[files[2].name]
+
+    # It counts on once the daemon has quarantined it too, as happens during a slow copy.
+    (daemon.state / "quarantine/dataset.json.reason.txt").touch()
+    (daemon.inbox / "dataset.json").rename(daemon.state / "quarantine/dataset.json")
+    daemon.deliver(files[1:2])
+    daemon.wait_for_empty_inbox()
+    assert "dataset upgrade" in daemon.quarantined()[files[1].name]

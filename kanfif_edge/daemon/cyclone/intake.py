@@ -14,9 +14,10 @@ from kanfif_edge.daemon.cyclone.series import Series, Surveyor, key_of, place, w
 from kanfif_edge.daemon.inbox.intake import Intake, Survey
 from kanfif_edge.daemon.inbox.transaction import HISTORY_REVISED, WITHDRAWN, Transaction, checksum_of
 from kanfif_edge.daemon.journal import REVISED, Key, Receipt, Recorder, encode_key
-from kanfif_edge.daemon.state import RECENT, WAITING
+from kanfif_edge.daemon.state import QUARANTINE, RECENT, WAITING
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.names import name_of, named
+from kanfif_edge.files.settings import read_json
 from kanfif_edge.tasks.cyclone.history import History, Row, distance_km, is_within_reach
 from kanfif_edge.tasks.cyclone.kelvin import differ, refuse_scaled
 from kanfif_edge.tasks.cyclone.layout import STEPS, TRACK_FEATURES, VAPOUR_CHANNEL, WINDOW_CHANNEL
@@ -31,7 +32,7 @@ from kanfif_edge.tasks.cyclone.quality import FLAGS as DAMAGE_FLAGS
 from kanfif_edge.tasks.cyclone.quality import judge
 from kanfif_edge.tasks.cyclone.task import CycloneTask
 from kanfif_edge.tasks.cyclone.windows import read_checked
-from kanfif_edge.tasks.description import DESCRIPTION, read_description
+from kanfif_edge.tasks.description import DESCRIPTION, Description, read_description
 
 
 class StormIntake(Intake):
@@ -40,6 +41,7 @@ class StormIntake(Intake):
     def __init__(self, journal: Recorder, config: InboxConfig) -> None:
         super().__init__(journal, config)
         self._waiting, self._recent = journal.path.with_name(WAITING), journal.path.with_name(RECENT)
+        self._quarantine = journal.path.with_name(QUARANTINE)
         self._surveyor = Surveyor(journal, self._waiting)
 
     def order(self, path: Path) -> str:
@@ -55,7 +57,8 @@ class StormIntake(Intake):
         time, series = place(storm, time, transaction)
         key, name, is_waiting = key_of(storm, time), name_of(path), path.parent == self._waiting
         image = _image_of(path, transaction)
-        _require_own_scale(path.parent, image, transaction)
+        if not is_waiting:
+            self._require_own_scale(path.parent, image, transaction)
         known, checksum = series.get(time), checksum_of([image])
         receipt = Receipt(name, track, checksum, None, transaction.model_hash)
         is_same = known is not None and known.checksum == checksum and _are_alike(known.history, track)
@@ -113,6 +116,27 @@ class StormIntake(Intake):
         storm, time, *_ = read_observation(path)
         time, series = place(storm, time, self._journal)
         return time in series and series[time].held == name_of(path) and not window_at(time, series).rows
+
+    def _require_own_scale(self, inbox: Path, image: np.ndarray, transaction: Transaction) -> None:
+        """Refuses an image in 0..1 whose dataset's kelvin limits are not the model's, as `predict` does."""
+        assert isinstance(transaction.task, CycloneTask)
+        description = self._description(inbox)
+        if description and differ(description.kelvin, transaction.task.ranges.kelvin):
+            try:
+                refuse_scaled(image)
+            except InputError as error:
+                other = f"If it is from elsewhere, remove {DESCRIPTION} from the inbox and quarantine/."
+                raise InputError(f"{error} {other}") from None
+
+    def _description(self, inbox: Path) -> Description | None:
+        """The last dataset.json to have come. It is soon quarantined, and its images may take longer."""
+        if (inbox / DESCRIPTION).exists():
+            return read_description(inbox)
+        if (self._quarantine / DESCRIPTION).exists():  # later ones have a prefix
+            with suppress(InputError, OSError, ValueError):
+                last = max(self._quarantine.glob(f"*{DESCRIPTION}"), key=lambda path: path.stat().st_ctime_ns)
+                return read_json(last, Description)
+        return None
 
     def _require_no_worse(self, key: Key, image: np.ndarray, known: Receipt) -> None:
         """Refuses a damaged picture in place of a sound one: a half-written copy may be taken last."""
@@ -179,14 +203,6 @@ def _add_job(
 ) -> None:
     context = dict(zip(TRACK_FEATURES, window.rows[-1]))
     transaction.add_job([key], window_inputs(window.rows, image), window.flags + flags, context)
-
-
-def _require_own_scale(folder: Path, image: np.ndarray, transaction: Transaction) -> None:
-    """Refuses an image in 0..1 if a dataset.json beside it gives other kelvin limits, as `predict` does."""
-    assert isinstance(transaction.task, CycloneTask)
-    description = read_description(folder) if (folder / DESCRIPTION).exists() else None
-    if description and differ(description.kelvin, transaction.task.ranges.kelvin):
-        refuse_scaled(image)
 
 
 def _are_alike(one: object, other: object) -> bool:

@@ -44,7 +44,7 @@ class Waiting:
         self._due_at = {name: self._due_at.get(name, soon) for name in due_soon}
 
     def tend(self) -> int:
-        """Takes the files that are due, and keeps the folder within its limit. Counts those that have left."""
+        """Takes the files that are due, keeps the folder within its limit, and counts those that left."""
         now, due, left = time.monotonic(), self._ingest.due, 0
         if now >= self._review_at:
             due.update(name for name in self._folder.sizes if not self._must_wait(name))

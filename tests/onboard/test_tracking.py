@@ -1,4 +1,4 @@
-from datetime import timedelta
+from datetime import timedelta, timezone
 
 import numpy as np
 import pytest
@@ -78,6 +78,16 @@ def test_seconds_of_jitter_and_the_order_of_arrival_change_nothing(minutes):
     expected = estimate(PLAIN, exact[-1], remembered(exact[:-1]))
     assert estimate(PLAIN, jittered[-1], shuffled)[:3] == pytest.approx(expected[:3], abs=0.05)
     assert shuffled.sums.shape == Memory().sums.shape
+
+
+def test_a_time_may_have_a_zone():
+    memory, in_tokyo = (
+        remembered(steady(100, range(24))),
+        at(24 + 9).replace(tzinfo=timezone(timedelta(hours=9))),
+    )
+    assert estimate(PLAIN, Sighting(in_tokyo, 70, 0), memory) == estimate(
+        PLAIN, Sighting(at(24), 70, 0), memory
+    )
 
 
 def test_a_gap_widens_the_interval_until_the_past_is_forgotten():

@@ -7,7 +7,7 @@ bulletin measures it closely but late, so a bulletin also shows how far off the 
 from __future__ import annotations
 
 import math
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from typing import Any, NamedTuple, Sequence, Tuple
 
 import numpy as np
@@ -125,6 +125,9 @@ def _step(hours: float) -> int:
 
 
 def epoch_hours(time: datetime) -> float:
+    """Hours since EPOCH. A time with no zone is in UTC."""
+    if time.tzinfo:
+        time = time.astimezone(timezone.utc).replace(tzinfo=None)
     return (time - EPOCH) / timedelta(hours=1)
 
 

@@ -1,1 +1,0 @@
-from kanfif_edge.daemon.tornado.page import section as section

@@ -11,7 +11,8 @@ import pytest
 
 from kanfif_edge.bundle.manifest import manifest_bytes, parse_manifest
 from kanfif_edge.daemon.journal import Journal
-from kanfif_edge.datasets.drawn_scans import write_sector
+from kanfif_edge.datasets.drawn_scans import draw_window, write_sector
+from kanfif_edge.tasks.cyclone.vortex import Vortex
 from tests.commands import invoke
 from tests.daemons import Daemon
 from tests.datasets import satellite_files
@@ -110,7 +111,7 @@ def test_a_late_scan_informs_later_ones_and_a_new_model_starts_afresh(
     assert abs(float(alone[1]["wind_kt"]) - float(expected[-1]["wind_kt"])) > 0.1
 
 
-def test_a_storm_that_lies_across_segments_is_fixed_from_all_of_them(
+def test_a_scan_in_several_files_gives_the_fix_of_the_whole_storm(
     start, onboard_bundle, tmp_path, monkeypatch
 ):
     def cloud(lat, lon, micrometres, centre):
@@ -128,6 +129,15 @@ def test_a_storm_that_lies_across_segments_is_fixed_from_all_of_them(
     daemon.wait_for(lambda: not waiting(daemon) and not daemon.problems("storm"))
     assert_predicted(daemon.results(), predicted(onboard_bundle, paths[0].parent, "--bulletins", bulletin))
     assert not daemon.quarantined()
+
+    # Tiles overlap instead. The one that shows all of the storm stands, whichever comes first.
+    storm, tiles = [((20, 135), draw_window(Vortex(np.random.default_rng(1)), 100))], tmp_path / "tiles"
+    for hour, order in ((1, (135, 138.7)), (2, (138.7, 135))):
+        for lon in order:
+            path = write_sector(tiles, START + timedelta(hours=hour), (20, lon), storm)
+            give(daemon, path.rename(tiles / f"{hour}_{lon}.nc"))
+    flags = [{"scan_edge", "revised"}.intersection(result.flags) for result in daemon.results()[1:]]
+    assert flags == [set(), {"revised"}]
 
 
 def retuned(bundle, path):

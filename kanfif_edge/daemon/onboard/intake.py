@@ -183,6 +183,8 @@ def _take_storm(
     task: OnboardTask, scan: OpenScan, storm: Storm, is_partial: bool, transaction: Transaction
 ) -> Miss | None:
     """A scan that comes again keeps its first guess and its number, whatever bulletins have come since."""
+    from kanfif_edge.scans.views import EDGE, GAPS  # it needs scipy, whose absence must not stop the daemon
+
     start = format_time(scan.time)
     receipts = ((code, transaction.receipt((code, start))) for code in storm.codes)
     code, known = next((each for each in receipts if each[1]), (storm.codes[0], None))
@@ -190,12 +192,14 @@ def _take_storm(
         storm = storm._replace(label=code)
     guess = (known.history[0], known.history[1]) if known else first_guess(scan, storm)
     seen = look(task, scan, storm, guess)
-    if is_partial and (seen.is_damaged if isinstance(seen, Miss) else _has_gaps(seen[0])):
+    if is_partial and (seen.is_damaged if isinstance(seen, Miss) else GAPS in seen[0].flags):
         return None if known else Miss("Its segments have not all come.", is_covered=True, is_damaged=False)
     if isinstance(seen, Miss):
         return seen
     sight, inputs = seen
-    checksum = checksum_of(inputs.values())
+    file, checksum = name_of(Path(scan.name)), checksum_of(inputs.values())
+    if known and known.name != file and EDGE in sight.flags:
+        return None  # a neighbouring tile, which shows only part of a storm that has its fix
     if transaction.is_repeat((code, start), checksum, sight.key):
         return None
     names = {"name": storm.name, "former": storm.codes[-1] if storm.codes[-1] != code else ""}
@@ -207,16 +211,8 @@ def _take_storm(
         transaction.add_job([sight.key], inputs, (), context, follow)
     except InputError as error:
         return Miss(f"The scan of {scan.name} cannot be used. {error}", is_covered=True, is_damaged=True)
-    transaction.receipts[code, start] = Receipt(
-        name_of(Path(scan.name)), guess, checksum, None, transaction.model_hash
-    )
+    transaction.receipts[code, start] = Receipt(file, guess, checksum, None, transaction.model_hash)
     return None
-
-
-def _has_gaps(sight: Sight) -> bool:
-    from kanfif_edge.scans.views import GAPS  # it needs scipy, whose absence must not stop the daemon
-
-    return GAPS in sight.flags
 
 
 def _follow(

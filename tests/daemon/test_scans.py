@@ -118,23 +118,23 @@ def test_a_scan_in_several_files_gives_the_fix_of_the_whole_storm(
         return np.minimum(195 + 15 * np.hypot(lat - centre[0], lon - centre[1]), 275)
 
     monkeypatch.setattr(satellite_files, "field", cloud)
-    satellite_files.write_hsd(tmp_path / "disk", START, 13, (20, 135), segments=range(1, 11))
+    satellite_files.write_hsd(tmp_path / "disk", START, 13, (18.5, 135), segments=range(1, 11))
     paths = sorted((tmp_path / "disk").iterdir())
-    bulletin = write_bulletins(tmp_path / "b.csv", "storm,time,lat,lon\nWP09,2024-08-01T00:00Z,20,135\n")
+    bulletin = write_bulletins(tmp_path / "b.csv", "storm,time,lat,lon\nWP09,2024-08-01T00:00Z,18.5,135\n")
     daemon = start()
     give(daemon, bulletin, paths[3])  # it holds the centre, and most of the storm
-    daemon.wait_for(lambda: "1 of 10 segments" in daemon.problems("storm").get("WP09", ""))
-    assert not daemon.results()
+    daemon.wait_for(lambda: daemon.results() or daemon.problems("storm"))
+    assert not daemon.results() and "1 of 10 segments" in daemon.problems("storm")["WP09"]
     give(daemon, *paths[:3], *paths[4:])
     daemon.wait_for(lambda: not waiting(daemon) and not daemon.problems("storm"))
     assert_predicted(daemon.results(), predicted(onboard_bundle, paths[0].parent, "--bulletins", bulletin))
     assert not daemon.quarantined()
 
     # Tiles overlap instead. The one that shows all of the storm stands, whichever comes first.
-    storm, tiles = [((20, 135), draw_window(Vortex(np.random.default_rng(1)), 100))], tmp_path / "tiles"
+    storm, tiles = [((18.5, 135), draw_window(Vortex(np.random.default_rng(1)), 100))], tmp_path / "tiles"
     for hour, order in ((1, (135, 138.7)), (2, (138.7, 135))):
         for lon in order:
-            path = write_sector(tiles, START + timedelta(hours=hour), (20, lon), storm)
+            path = write_sector(tiles, START + timedelta(hours=hour), (18.5, lon), storm)
             give(daemon, path.rename(tiles / f"{hour}_{lon}.nc"))
     flags = [{"scan_edge", "revised"}.intersection(result.flags) for result in daemon.results()[1:]]
     assert flags == [set(), {"revised"}]

@@ -1,4 +1,4 @@
-"""`kanfif_edge.convert`."""
+"""`kanfif_edge.convert`: opens a model, compiles and proves it, and builds its .om if asked to."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,10 +17,10 @@ from kanfif_edge.compiler.compile import compile_bundle
 from kanfif_edge.compiler.options import Options
 from kanfif_edge.compiler.sources import Description, open_source
 from kanfif_edge.errors import CheckError, InputError, KanfifError
+from kanfif_edge.families import FAMILIES
 from kanfif_edge.files.settings import validate
 from kanfif_edge.files.shipped import checkpoint_named
 from kanfif_edge.nets.checkpoint import TrainedModel
-from kanfif_edge.tasks.cyclone.task import CycloneTask
 from kanfif_edge.tasks.cyclone.windows import chosen_ranges
 from kanfif_edge.tasks.tensor.files import read_examples
 from kanfif_edge.tasks.tensor.reading import ReadingOptions, attach_reading
@@ -93,11 +93,17 @@ def convert(
 def _compiled(
     trained: TrainedModel, data: Path | None, out: Path, options: Options, allow_fp32: bool | None
 ) -> Bundle:
-    is_cyclone = isinstance(trained.task, CycloneTask)
-    if not is_cyclone and (options.temporal, options.pooling) != ("unroll", "matmul"):
-        raise InputError("--temporal and --pooling apply only to KAN-FIF. Leave them out.")
-    # A KAN-FIF that FP16 cannot hold has wrong ranges or broken weights, which FP32 would only hide.
-    options = options.model_copy(update={"allow_fp32": not is_cyclone if allow_fp32 is None else allow_fp32})
+    family = FAMILIES[trained.task.name]
+    foreign = {name for each in FAMILIES.values() for name in each.convert_options} - {
+        *family.convert_options
+    }
+    for name in sorted(foreign & options.model_dump(exclude_defaults=True).keys()):
+        raise InputError(
+            f"--{name.replace('_', '-')} does not apply to the {trained.task.name} task. Leave it out."
+        )
+    options = options.model_copy(
+        update={"allow_fp32": family.allow_fp32 if allow_fp32 is None else allow_fp32}
+    )
 
     approximation = None
     if options.temporal == "flatten":

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from kanfif_edge.compiler.rewrites.product import register_constants
-from kanfif_edge.errors import InputError
 from kanfif_edge.nets.checkpoint import TrainedModel
 from kanfif_edge.tasks.cyclone.board_script import BoardScriptTask
 from kanfif_edge.tasks.cyclone.task import CycloneTask
@@ -31,7 +30,6 @@ class _Rescaled(nn.Module):
 
 
 def for_board_script(trained: TrainedModel) -> TrainedModel:
-    if not isinstance(trained.task, CycloneTask):
-        raise InputError("--board-script applies only to KAN-FIF. Leave it out.")
+    assert isinstance(trained.task, CycloneTask)  # no other family takes the option
     task = BoardScriptTask(trained.task.ranges)
     return replace(trained, module=_Rescaled(trained.module, task).eval(), task=task)

@@ -9,11 +9,10 @@ import torch
 from torch import nn
 
 from kanfif_edge.errors import InputError
-from kanfif_edge.families import part_of
+from kanfif_edge.families import having, part_of
 from kanfif_edge.files.atomic import atomic_file
 from kanfif_edge.files.hashes import file_sha256
 from kanfif_edge.files.settings import Versioned, validate
-from kanfif_edge.nets.kanfif.restore import is_kanfif, restore_with_task
 from kanfif_edge.nets.state import layers_of, load_exactly, read_checkpoint, state_of
 from kanfif_edge.tasks import TaskRecord
 from kanfif_edge.tasks.base import Arrays, Shape, Task
@@ -69,11 +68,12 @@ def load_trained(
     checkpoint = read_checkpoint(path)
     state, record = state_of(checkpoint, path), read_record(checkpoint, path)
     task = record.task.restore() if record else None
+    family = next((name for name in having("recognise") if part_of(name, "recognise")(state)), None)
     module: nn.Module
-    if library is not None and prefix is None and (record or is_kanfif(state)):
+    if library is not None and prefix is None and (record or family):
         raise InputError(f"{path} says what network it is, so --library does not apply. Leave it out.")
-    if prefix is None and is_kanfif(state):
-        module, task = restore_with_task(state, path, task, ranges)
+    if prefix is None and family:
+        module, task = part_of(family, "restore")(state, path, task, ranges)
     elif ranges is not None:
         raise InputError(f"{path} is not a KAN-FIF, so scaling ranges do not apply. Leave them out.")
     elif prefix is None and record and task:

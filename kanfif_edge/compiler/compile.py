@@ -27,7 +27,7 @@ from kanfif_edge.compiler.options import Options
 from kanfif_edge.compiler.passes.fp16 import LARGEST
 from kanfif_edge.compiler.precision import Precision
 from kanfif_edge.compiler.probes import Probes
-from kanfif_edge.compiler.proof import Agreements, Fp32Proof
+from kanfif_edge.compiler.proof import SAMPLES_ALONE, Agreements, Fp32Proof
 from kanfif_edge.compiler.rewrites.target import CPU
 from kanfif_edge.compiler.samples import Samples, decoded
 from kanfif_edge.compiler.stages import record_stages
@@ -45,7 +45,6 @@ log = logging.getLogger(__name__)
 
 _TOOLS = ("kanfif-edge", "torch", "onnx", "onnx-ir", "onnxscript", "onnxruntime", "numpy")
 _CACHE_BYTES = 1 << 20
-_SAMPLES_ALONE = 4
 _PROBED_VALUES = 30_000_000  # that a level's probes may compute
 
 
@@ -56,7 +55,7 @@ def compile_bundle(
     options: Options,
     approximation: dict[str, Error] | None = None,
 ) -> Bundle:
-    """`inputs` are those to prove it on. `approximation` is an inexact step's error, to be recorded."""
+    """Writes a bundle that is proved on `inputs`. `approximation` is an inexact step's error, to record."""
     reference, curves = record_reference(trained, inputs), largest_curves(trained.module)
     if options.board_script:
         trained = for_board_script(trained)
@@ -67,7 +66,7 @@ def compile_bundle(
     lowered = lower_for_npu(trained, plan, examples)
     warnings = require_clean_lint(lowered.graph, chips)
     sizes = [size // plan.batch for size in tensor_sizes(lowered.graph)]
-    tolerances, probes = _standard(trained, examples, options.tolerance, sum(sizes))
+    tolerances, probes = _tolerances_and_probes(trained, examples, options.tolerance, sum(sizes))
     lowered.proof.require_independent_samples(tolerances.fp32)
     precision = Precision(tolerances, probes, chips, options.allow_fp32)
     default = prove(trained, plan, lowered, examples, precision)
@@ -117,7 +116,7 @@ def compile_bundle(
         is_slight = any(default.allowed is each for each in tolerances.fp16)
         log.log(
             logging.INFO if is_slight else logging.WARNING,
-            "To keep a margin in FP16, the tolerance is up to %.2g times the usual: %s. To set it, give "
+            "FP16 needs a wider tolerance for this model, up to %.2g times the usual: %s. To set it, give "
             "--tolerance.",
             max(np.max(default.allowed[name] / usual) for name, usual in tolerances.fp16[0].items()),
             ", ".join(f"{name} {allowed:.3g}" for name, allowed in tolerance.fp16.items()),
@@ -126,7 +125,7 @@ def compile_bundle(
     return publish(path, manifest, contents, Reference(stored, examples[known].expected, reference.origin))
 
 
-def _standard(
+def _tolerances_and_probes(
     trained: TrainedModel, examples: Samples, asked: float | None, work: int
 ) -> tuple[Tolerances, Probes | None]:
     """What to hold the graphs to. `work` is the number of values that one sample computes.
@@ -157,7 +156,7 @@ def _cpu_graph(
         graph, batch = lower(trained, CPU, examples.feeds, 1, proof.note), 1
     content = _serialise(graph)
     session = open_session(content, 1)
-    alone = Fp32Proof(trained, examples[:_SAMPLES_ALONE])
+    alone = Fp32Proof(trained, examples[:SAMPLES_ALONE])
     agreements = proof.require(OnnxRunner(session, "cpu", batch, False), allowed, "the CPU's graph")
     alone.require(OnnxRunner(session, "cpu", 1, False), allowed, "the CPU's graph on one sample")
     return content, batch, agreements
@@ -166,7 +165,7 @@ def _cpu_graph(
 def _other_forms(
     trained: TrainedModel, first: Plan, default: Proved, precision: Precision, chips: Sequence[Chip]
 ) -> Iterator[Proved]:
-    """Those that differ from every earlier one and pass the same proof."""
+    """The other forms that differ from every earlier one and pass the same proof."""
     examples, seen = default.trial.examples, {(_serialise(default.fp32_graph), False)}
     plans = other_plans(first, trained.lowerable or trained.module)
     for number, plan in enumerate(plans, 1):
@@ -207,7 +206,7 @@ def _precision_warnings(form: Form, chips: Sequence[Chip]) -> Iterator[str]:
         yield f"{form.refused_chips[socs[-1]]} Nor can any other chip. {remedy}."
         return
     for soc in socs:
-        or_soc = f" or with --soc {soc}, which settles for less" if len(chips) > 1 and form.fp16_range else ""
+        or_soc = f" or with --soc {soc}, which widens it" if len(chips) > 1 and form.fp16_range else ""
         yield f"{form.refused_chips[soc]} {remedy}{or_soc}."
 
 

@@ -22,9 +22,9 @@ from kanfif_edge.compiler.proof import Fp16Trial, Fp32Proof
 from kanfif_edge.compiler.samples import Samples
 from kanfif_edge.compiler.simulator import static_runner
 from kanfif_edge.compiler.tensors import static_shape
-from kanfif_edge.compiler.tolerance import Allowed
 from kanfif_edge.errors import CheckError
 from kanfif_edge.nets.checkpoint import TrainedModel
+from kanfif_edge.tasks.agreement import Allowed
 
 
 class Lowered(NamedTuple):
@@ -52,7 +52,8 @@ def lower_for_npu(trained: TrainedModel, plan: Plan, examples: Samples) -> Lower
     for name, run in passes.items():
         graph = run(graph)
         proof.note(f"the pass {name}", graph)
-    return Lowered(mark_near_ties(graph, examples.feeds), proof)
+    whole = [values.dtype.kind != "f" for values in examples.expected.values()]
+    return Lowered(mark_near_ties(graph, whole, examples.feeds), proof)
 
 
 def prove(

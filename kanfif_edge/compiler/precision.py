@@ -29,6 +29,8 @@ _WIDER, _NARROWER = (2, 4), (0.5, 0.25, 0)  # levels of the probes
 # Each trial simulates the whole graph, so a large model gets fewer of them.
 _MOST_TRIALS = 48
 _WEIGHT_BUDGET = 300_000_000
+_NEEDS_FP32 = "It needs FP32 in operators for which that chip has only FP16"
+_FAILS_PROBES = "It holds on the examples, but not on other inputs within their range"
 
 
 class Settled(NamedTuple):
@@ -67,14 +69,18 @@ class Precision:
                         plain if self._meets(plain, goal) else self._fewest(plain, widest[chip.family], goal)
                     )
                     unable = [each for each in all_chips() if not _can_run(best, widest[each.family])]
-                    refused = {each.soc: _refusal(each, widest[each.family], wanted) for each in unable}
+                    refused = {
+                        each.soc: _refusal(each, widest[each.family], wanted, _NEEDS_FP32) for each in unable
+                    }
                     return Settled(best, goal.allowed, refused, self._range(best, goal.allowed))
         if not self.allow_fp32:
             raise CheckError(
-                f"{plain.fault(wanted)}. No bundle was written. "
+                f"{_fault(plain, wanted, _FAILS_PROBES)}. No bundle was written. "
                 "Check the ranges and the weights, raise --tolerance, or use --allow-fp32."
             )
-        refused = {chip.soc: _refusal(chip, widest[chip.family], wanted) for chip in all_chips()}
+        refused = {
+            chip.soc: _refusal(chip, widest[chip.family], wanted, _FAILS_PROBES) for chip in all_chips()
+        }
         nowhere = dict.fromkeys(plain.task.graph_inputs, Bounds(low=[1], high=[-1]))
         return Settled(plain, wanted, refused, nowhere)
 
@@ -85,8 +91,12 @@ class Precision:
             return [[_Goal(allowed, None, share=1) for allowed in steps]]
         if not self.allow_fp32:  # the user has asked for a failure instead
             last_resort = []
-        rounds = [(steps, 1), (last_resort, 1), (steps, 0), (steps, None), (last_resort, None)]
-        return [[_Goal(allowed, level) for allowed in tolerances] for tolerances, level in rounds]
+        # Samples within the examples' own range get no flag, so that range must hold if it can be probed.
+        narrowest = None if self.probes.at(0) is None else 0
+        return [
+            [_Goal(allowed, level) for allowed in tolerances]
+            for level, tolerances in product((1, narrowest), (steps, last_resort))
+        ]
 
     def _meets(self, trial: Fp16Trial, goal: _Goal) -> bool:
         held = trial.holds(trial.examples, goal.allowed, goal.share) and self._holds_on_probes(trial, goal)
@@ -144,8 +154,8 @@ class Precision:
         level = next(filter(holds, _NARROWER), None)
         if level is None:
             log.warning(
-                "In FP16 this model holds on its examples, but not on every mixture of their values, and a "
-                "sample within their range gets no flag. Try more of yours with `parity --data`."
+                "The model has no answer for mixtures of its examples, so FP16 is proved on the examples "
+                "alone. Try more of your inputs with `parity --data`."
             )
         return probes.bounds(level or 0)
 
@@ -154,12 +164,16 @@ def _can_run(trial: Fp16Trial, widest: Fp16Trial) -> bool:
     return set(trial.keep_fp32) <= set(widest.keep_fp32)
 
 
-def _refusal(chip: Chip, widest: Fp16Trial, allowed: Allowed) -> str:
-    held = widest.holds(widest.examples, allowed, _MARGIN) and not widest.saturation
-    fault = "It needs FP32 in operators for which that chip has only FP16" if held else widest.fault(allowed)
+def _fault(trial: Fp16Trial, allowed: Allowed, otherwise: str) -> str:
+    """What goes wrong on the examples or, if nothing does, `otherwise`."""
+    held = trial.holds(trial.examples, allowed, _MARGIN) and not trial.saturation
+    return otherwise if held else trial.fault(allowed)
+
+
+def _refusal(chip: Chip, widest: Fp16Trial, allowed: Allowed, otherwise: str) -> str:
     return (
         f"The {chip.soc} cannot run this model that precisely, even with every node that it can in FP32. "
-        f"{fault}."
+        f"{_fault(widest, allowed, otherwise)}."
     )
 
 

@@ -57,6 +57,7 @@ class _Region:
                 for own in (self.high, self.above)
             )
         self.spread = np.where(self.high > self.low, self.high - self.low, 1)
+        self._mean_tails = [_tail(sign * values.mean(2, dtype=np.float64), 2 * runs) for sign in (-1, 1)]
         self.radius = self.further = 0.0
         if by_value and size > 1:
             radius, further = _tail(self._distance(values), 2)
@@ -75,10 +76,18 @@ class _Region:
     def _radius(self, level: float) -> float | None:
         return 1.001 * (self.radius + level * self.further) or None
 
+    def _means(self, level: float) -> tuple[np.ndarray, np.ndarray]:
+        """Limits on each run's mean: a whole channel can shift far, though each value stays in its range."""
+        slack = 1e-5 * np.maximum(np.abs(self.low), np.abs(self.high))  # a device sums in FP32
+        shift = level * (self.below + self.above) / 2  # as far as `probes` moves a run
+        below, above = (end + further + shift + slack for end, further in self._mean_tails)
+        return -below, above
+
     def bounds(self, level: float) -> Bounds:
         (low, high), radius = self._box(level), self._radius(level)
         if radius is None:
-            return Bounds(low=low.tolist(), high=high.tolist())
+            means = np.transpose(self._means(level)).tolist() if self.values.shape[2] > 1 else []
+            return Bounds(low=low.tolist(), high=high.tolist(), means=means)
         reach = radius * self.spread
         return Bounds(low=low.tolist(), high=high.tolist(), centre=self.centre.tolist(), reach=reach.tolist())
 
@@ -109,6 +118,9 @@ class _Region:
 
     def _within(self, probes: np.ndarray, level: float) -> np.ndarray:
         (low, high), radius, centre = self._box(level), self._radius(level), self.centre[:, None]
+        if probes.shape[2] > 1:
+            means = probes.mean(2)
+            probes = probes + (means.clip(*self._means(level)) - means)[..., None]
         probes = probes.clip(low[:, None], high[:, None])
         if radius is not None:
             inward = radius / np.maximum(self._distance(probes), radius)

@@ -21,7 +21,7 @@ from kanfif_edge.tasks.agreement import Agreement, Allowed, compare, misses, sig
 from kanfif_edge.tasks.base import Arrays, Task
 
 SIMULATIONS = {"sim": False, "sim-flush": True}
-_SAMPLES_ALONE = 4
+SAMPLES_ALONE = 4  # the examples that are also run one at a time
 
 Agreements = dict[str, Agreement]
 
@@ -31,7 +31,7 @@ def describe_miss(agreements: Agreements) -> str | None:
 
 
 def _outputs(task: Task, outputs: Sequence[np.ndarray], samples: Samples) -> Arrays:
-    """In physical units. A whole number that is flagged as a near tie may fall either way."""
+    """The outputs in physical units. A whole number that is flagged as a near tie may fall either way."""
     result = decoded(task, outputs)
     for name, values in result.items():
         if values.dtype.kind != "f":
@@ -64,7 +64,7 @@ class Fp32Proof:
 
     def require_independent_samples(self, allowed: Allowed) -> None:
         """A model that mixes its samples, or draws random numbers, disagrees with itself on one alone."""
-        few = self._examples[:_SAMPLES_ALONE]
+        few = self._examples[:SAMPLES_ALONE]
         for row in range(len(few)):
             alone = few[row : row + 1]
             try:

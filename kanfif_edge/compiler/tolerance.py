@@ -10,11 +10,11 @@ from kanfif_edge.compiler.samples import Samples, answered
 from kanfif_edge.nets.checkpoint import TrainedModel
 from kanfif_edge.tasks.agreement import Allowed
 from kanfif_edge.tasks.base import Tolerance
+from kanfif_edge.tasks.tensor.task import FP16_SHARE, FP32_SHARE
 
-_FP32_SHARE, _FP16_SHARE = 1e-4, 2.5e-3  # of a column's range
 _FP32_RESOLUTION = 2e-5  # of a column's size, which a deep network's sums can reach
 _STEPS = (1, 1.4, 2)  # by which the FP16 tolerance may widen, rather than lose a chip
-_LAST_STEPS = (4, 8)  # and rather than lose every chip. Errors then stay under 2% of a column's range
+_MOST_SHARE = 0.01  # of a column's range, to which it may widen rather than lose every chip
 _PROBABILITY = 0.01  # to which a probability's may widen: a softmax is steep where classes meet
 _MOST_GROWTH = 1.5  # about that from the range of 64 normal samples to that of thousands
 _MOST_COLUMNS = 4096
@@ -31,7 +31,7 @@ class Tolerances(NamedTuple):
 
 
 def fixed_tolerances(default: Tolerance, asked: float | None) -> Tolerances:
-    """For a family that knows what its outputs mean."""
+    """The tolerances of a family that knows what its outputs mean."""
     return _as_asked(Tolerances(default.fp32, [default.fp16], []), asked)
 
 
@@ -58,23 +58,23 @@ def column_tolerances(
         span = np.where(span > 0, span.astype(np.float64), np.maximum(np.maximum(reach, size), least))
         # Nothing can be held closer to the original than that is to itself.
         floor = np.maximum(4 * noise[name].max(axes, keepdims=True)[0], 1e-6 * size)
-        fine = np.minimum(whole.fp32[name], np.maximum(_FP32_SHARE * span, _FP32_RESOLUTION * size))
+        fine = np.minimum(whole.fp32[name], np.maximum(FP32_SHARE * span, _FP32_RESOLUTION * size))
         fp32[name] = np.maximum(fine, floor)
         growth = np.clip(reach / span, 1, _MOST_GROWTH)
         own, shared = (
             np.maximum(growth * each, 2 * floor)
-            for each in (np.minimum(whole.fp16[name], _FP16_SHARE * span), whole.fp16[name])
+            for each in (np.minimum(whole.fp16[name], FP16_SHARE * span), whole.fp16[name])
         )
-        ladder = [np.minimum(step * own, _STEPS[-1] * shared) for step in (*_STEPS, *_LAST_STEPS)]
+        ladder = [step * own for step in _STEPS]
+        ladder.append(np.maximum(ladder[-1], np.minimum(_MOST_SHARE * span, _STEPS[-1] * shared)))
         if _are_probabilities(values):
             coarse = _PROBABILITY * min(1.0, float(np.ptp(values)))
             ladder = [ladder[0], ladder[2], *(np.maximum(each, coarse) for each in ladder[2:])]
         ladders[name] = ladder
-    steps = [
-        _plain({name: ladder[step] for name, ladder in ladders.items()})
-        for step in range(len(_STEPS) + len(_LAST_STEPS))
-    ]
-    wanted = _as_asked(Tolerances(_plain(fp32), steps[: len(_STEPS)], steps[len(_STEPS) :]), asked)
+    *steps, last_resort = (
+        _plain({name: ladder[step] for name, ladder in ladders.items()}) for step in range(len(_STEPS) + 1)
+    )
+    wanted = _as_asked(Tolerances(_plain(fp32), steps, [last_resort]), asked)
 
     def completed(allowed: Allowed) -> Allowed:
         return {name: allowed.get(name, _EXACT) for name in examples.expected}
@@ -98,7 +98,7 @@ def _as_asked(default: Tolerances, asked: float | None) -> Tolerances:
 
 
 def _outer_axes(values: np.ndarray) -> list[int]:
-    """A sample's first and last."""
+    """A sample's first and last axes."""
     return sorted({1, values.ndim - 1}) if values.ndim > 1 else []
 
 
@@ -144,7 +144,7 @@ def _rounding_noise(trained: TrainedModel, samples: Samples) -> dict[str, np.nda
 
 
 def recorded(fp32: Allowed, fp16: Allowed) -> tuple[Tolerance, dict[str, Columns]]:
-    """As a manifest holds them."""
+    """The tolerances in a manifest's form: each output's largest, and its columns' own."""
     columns = {}
     for name in fp32:
         fine, half = np.broadcast_arrays(fp32[name], fp16[name])

@@ -78,6 +78,14 @@ def test_examples_that_prove_nothing_are_refused(examples, cause, tmp_path):
         kanfif_edge.convert(nn.ReLU(), tmp_path / "out", example_inputs={"x": examples})
 
 
+@pytest.mark.parametrize(
+    "option", [{"temporal": "flatten"}, {"pooling": "two-stage"}, {"board_script": True}]
+)
+def test_another_familys_option_is_refused(option, tmp_path):
+    with pytest.raises(kanfif_edge.InputError, match="does not apply to the tensor task"):
+        kanfif_edge.convert(nn.ReLU(), tmp_path / "out", example_inputs={"x": torch.randn(8, 2)}, **option)
+
+
 def test_a_nearly_flat_difference_of_large_terms_converts(tmp_path):
     layer = SplineLayer(4, 1).requires_grad_(False)
     layer.spline_weight[:] = torch.tensor([0.5, -0.5, 0.3, -0.29])[:, None]
@@ -98,6 +106,51 @@ def test_large_ids_and_near_ties_are_never_silently_wrong(tmp_path):
     )
     np.testing.assert_array_equal(result["output"][~flagged], module(fresh)[~flagged])
     assert ("output_near_tie",) in result.flags and flagged.mean() < 0.02
+
+
+def test_a_threshold_is_never_silently_wrong(tmp_path):
+    module = Calls(lambda x, f: f(x).sigmoid()[:, 0] > 0.5, nn.Linear(4, 1))
+    bundle = kanfif_edge.convert(module, tmp_path / "out", example_inputs={"x": torch.randn(128, 4)})
+    fresh = torch.randn(4000, 4)
+    (result, flagged), expected = on_sim(bundle, fresh), module(fresh).numpy()
+    np.testing.assert_array_equal(result["output"][~flagged], expected[~flagged])
+    assert (result["output"] != expected).any() and flagged.mean() < 0.02
+
+
+def test_the_default_tolerance_never_passes_a_hundredth_of_a_columns_range(tmp_path):
+    module, x = nn.Sequential(nn.Conv1d(2, 2, 1), nn.Flatten()), torch.rand(64, 2, 1)
+    module[0].weight.data[..., 0], module[0].bias.data[:] = torch.eye(2), torch.tensor([40.0, 0])
+    bundle = kanfif_edge.convert(module, tmp_path / "out", example_inputs={"x": x})  # FP16 errs by 1.6%
+    assert bundle.manifest.tolerance.fp16["output"] <= 0.01 and on_sim(bundle, x)[1].all()
+
+
+def test_a_failure_between_the_examples_is_flagged(tmp_path):
+    module = Calls(lambda x, f: (500 * f(x)[:, 0]).sin(), nn.Conv1d(2, 1, 1, bias=False))
+    module.parts[0].weight.data[0, :, 0] = torch.tensor([1.0, -1])
+    examples = (
+        torch.arange(32.0).div(32)[:, None, None]
+        + torch.tensor([[0], [1]]) * torch.arange(32)[:, None, None].remainder(4) / 1024
+    )
+    bundle = kanfif_edge.convert(module, tmp_path / "out", example_inputs={"x": examples})
+    fresh = torch.rand(50, 1, 1).expand(-1, 2, -1) * 0.9 + 0.01
+    assert (
+        "within their range" in bundle.manifest.refused_chips["Ascend310B1"]
+        and on_sim(bundle, fresh)[1].all()
+    )
+
+
+def test_a_shift_of_a_whole_channel_is_flagged_where_fp16_cannot_hold_it(tmp_path):
+    module = Calls(lambda x, f: f(x).mean((2, 3)), nn.Conv2d(1, 1, 1, bias=False))
+    module.parts[0].weight.data[:] = 1 + 2**-11  # halfway between two FP16 numbers
+    examples, fresh = (torch.rand(count, 1, 48, 48) - 0.5 for count in (64, 200))
+    fresh[0] = 0.4 + fresh[0] / 10
+    bundle = kanfif_edge.convert(module, tmp_path / "out", example_inputs={"x": examples})
+    result, flagged = on_sim(bundle, fresh)
+    wrong = (
+        np.abs(result["output"] - module(fresh).detach().numpy())[:, 0]
+        > bundle.manifest.tolerance.fp16["output"]
+    )
+    assert wrong[0] and flagged[wrong].all() and flagged.mean() < 0.1
 
 
 def test_a_model_that_no_chip_can_run_says_so_once_and_is_flagged(caplog, tmp_path):

@@ -21,11 +21,11 @@ from kanfif_edge.tasks.base import (
     require_finite,
 )
 from kanfif_edge.tasks.tensor.files import scan_files
-from kanfif_edge.tasks.tensor.reading import Reading
+from kanfif_edge.tasks.tensor.reading import KEY_COLUMNS, Reading
 
 LARGEST_INTEGER = 2**24 - 1  # integers cross the graph's boundary as float32
 _FP16_LARGEST = 65504.0
-_FP32_SHARE, _FP16_SHARE = 1e-4, 2.5e-3  # of an output's range
+FP32_SHARE, FP16_SHARE = 1e-4, 2.5e-3  # the usual tolerances, as shares of the outputs' range
 
 
 Limits = Tuple[List[int], List[int]]  # the least and the greatest: one for all, or along the last axis
@@ -47,7 +47,7 @@ class TensorTask(Task):
 
     name = "tensor"
     served_name = "kan"
-    key_columns = ("file", "row")
+    key_columns = KEY_COLUMNS
     reading = Reading()  # how tables and pictures become inputs
     wide: tuple[str, ...] = ()  # inputs whose examples pass FP16's largest number, so the proof covers that
 
@@ -108,9 +108,8 @@ class TensorTask(Task):
         for name, array in result.items():
             if not np.vdot(array, array) < np.inf:
                 _flag(result.flags, ~np.isfinite(array), f"{name}_not_finite")
-            if (
-                name in self.integers
-            ):  # the NPU's graph adds a fraction where rounding could change the answer
+            if name in self.integers:
+                # The NPU's graph adds a fraction where rounding could change the answer.
                 whole = np.floor(np.nan_to_num(array, posinf=0, neginf=0))
                 _flag(result.flags, array > whole, f"{name}_near_tie")
                 _flag(result.flags, np.abs(whole) > LARGEST_INTEGER, f"{name}_rounded")
@@ -123,8 +122,8 @@ class TensorTask(Task):
             size = float(np.abs(values).max()) or 1.0
             span = float(values.max() - values.min()) or size
             # No arithmetic can beat the rounding of the output itself.
-            fp32[name] = max(_FP32_SHARE * span, 1e-6 * size)
-            fp16[name] = max(_FP16_SHARE * span, 1e-6 * size)
+            fp32[name] = max(FP32_SHARE * span, 1e-6 * size)
+            fp16[name] = max(FP16_SHARE * span, 1e-6 * size)
         return Tolerance(fp32=fp32, fp16=fp16)
 
     def example_inputs(self, count: int, seed: int) -> Arrays:

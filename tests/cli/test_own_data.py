@@ -191,6 +191,12 @@ def test_pictures_are_prepared_as_in_training_and_labelled_by_folder_or_table(tm
     assert scores(bundle, data)[0]["accuracy"] == 1
     write(data / "labels.csv", {"File": names, "Label": [int(name.startswith("no")) for name in names]})
     assert scores(bundle, data)[0]["roc_auc"] == 0
+    write(data / "labels.csv", {"File": [f"{index}.png" for index in kept], "Label": kept % 2})
+    assert invoke("eval", bundle, data).returncode == 0
+    (data / "more").mkdir()
+    Image.fromarray(pixels[kept[1]]).save(data / "more" / f"{kept[0]}.png")
+    result = invoke("eval", bundle, data)
+    assert result.returncode == 1 and "Several folders" in result.stdout + result.stderr
 
 
 @pytest.mark.parametrize("shape", [(2, 5), (1, 2, 5), (2, 5, 1), (3, 2, 5), (2, 5, 3), (10,)])

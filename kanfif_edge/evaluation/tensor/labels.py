@@ -1,7 +1,7 @@
 """Finds the true value of each sample: in its own file, in a file of labels, or in its folder's name."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from unicodedata import normalize
@@ -35,6 +35,7 @@ class Labels:
         self._in_order: Arrays | None = None
         self._by_file: dict[str, Arrays] | None = None
         self._names: list[str] = []
+        self._namesakes: Counter[str] = Counter()  # how many files have each name, in any folder
         self.file: Path | None = None
         if option and Path(option).suffix.lower() in (*ARRAY_SUFFIXES, *TABLE_SUFFIXES, ".txt"):
             self.file = Path(option)
@@ -45,15 +46,22 @@ class Labels:
         if self.file:
             self._read_own_file(self.file)
 
-    def of(self, source: str, count: int, is_only_file: bool) -> Arrays:
+    def expect(self, sources: Iterable[str]) -> None:
+        """Names every file of the data, before `of` is asked about any."""
+        self._namesakes = Counter(PurePosixPath(normalize("NFC", source)).name for source in sources)
+
+    def of(self, source: str, count: int) -> Arrays:
         """The labels of the `count` samples in the file `source`."""
         if self._by_file is not None:
             name = normalize("NFC", source)
-            labels = self._by_file.get(name) or self._by_file.get(PurePosixPath(name).name)
+            bare = PurePosixPath(name).name
+            if name not in self._by_file and bare in self._by_file and self._namesakes[bare] > 1:
+                raise InputError(f"Several folders hold a {bare}. In {self.file}, give each with its folder.")
+            labels = self._by_file.get(name) or self._by_file.get(bare)
             if labels is None:
                 raise InputError(f"{self.file} has no row for it. Add one.")
         elif self._in_order is not None:
-            if not is_only_file:
+            if self._namesakes.total() > 1:
                 raise InputError(
                     f"{self.file} does not say which file each label is for. Add a column `file`."
                 )

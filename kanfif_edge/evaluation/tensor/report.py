@@ -84,11 +84,12 @@ def _run(
             else:
                 results[contender.label][item.source] = result
     first, known = results[contenders[0].label], {}
+    source.expect({*first, *faults})
     for name, result in first.items():
         try:
             if name not in faults and not all(name in each for each in results.values()):
                 raise InputError("Some of the bundles do not read this kind of file.")
-            known[name] = source.of(name, len(result.flags), is_only_file=len({*first, *faults}) == 1)
+            known[name] = source.of(name, len(result.flags))
             if _form(known[name]) != _form(next(iter(known.values()))):
                 raise InputError("Its labels are of another kind than the earlier files'. Make them alike.")
         except InputError as error:

@@ -20,7 +20,7 @@ class Truth(NamedTuple):
 
 
 def truth_of(labels: np.ndarray, output: np.ndarray, classes: Sequence[str]) -> Truth:
-    """Both have a row for each sample."""
+    """Reads `labels` as classes or as numbers, to suit `output`. Both have a row for each sample."""
     width, is_text = output.shape[1], labels.dtype.kind == "U"
     if labels.shape[1] == width > 1 and not is_text:
         is_one_hot = np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()
@@ -43,14 +43,14 @@ def truth_of(labels: np.ndarray, output: np.ndarray, classes: Sequence[str]) -> 
     count = max(width, 2)
     if is_index:
         count = len(classes) or (max(int(output.max()), *map(int, names)) + 1 if is_numbered else len(names))
-    order, note = _order(names, count, classes, is_numbered)
-    return Truth(np.array(order[1])[places], order[0], note)
+    ordered, indices, note = _order(names, count, classes, is_numbered)
+    return Truth(np.array(indices)[places], ordered, note)
 
 
 def _order(
     names: list[str], count: int, classes: Sequence[str], is_numbered: bool
-) -> tuple[tuple[Sequence[str], list[int]], str]:
-    """The classes, and the index among them of each of `names`."""
+) -> tuple[Sequence[str], list[int], str]:
+    """The classes, the index among them of each of `names`, and a note if their order is assumed."""
     folded = [name.casefold() for name in names]
     if classes:
         if len(set(classes)) != len(classes) or len(classes) != count:
@@ -62,19 +62,19 @@ def _order(
             **{n: i for i, n in enumerate(classes)},
         }
         if all(name in indices for name in folded):
-            return (classes, [indices.get(name, indices[name.casefold()]) for name in names]), ""
+            return classes, [indices.get(name, indices[name.casefold()]) for name in names], ""
     if is_numbered and max(map(int, names)) < count <= 1 << 20:
-        return (classes or [str(index) for index in range(count)], [int(name) for name in names]), ""
+        return classes or [str(index) for index in range(count)], [int(name) for name in names], ""
     for pair in _YES_AND_NO:
         if not classes and count == 2 and set(folded) <= set(pair):
-            return (pair, [pair.index(name) for name in folded]), ""
+            return pair, [pair.index(name) for name in folded], ""
     if classes or is_numbered or len(set(folded)) != count or len(names) != count:
         raise InputError(
             f"The model has {count} classes, and the labels are {', '.join(names)!r:.200}. {_REMEDY} "
             "For a regressor, give a label for each of its numbers."
         )
     note = f"Classes, in sorted order: {', '.join(names):.300}. If the model's differs, give --classes."
-    return (names, list(range(count))), note
+    return names, list(range(count)), note
 
 
 def score(truth: Truth, output: np.ndarray, is_probability: bool) -> dict[str, Any]:

@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from kanfif_edge.bundle.folder import Bundle
 
 _UNCONVERTED = "the unconverted model"
+_USUAL_CHIP = "Ascend310B1"
+_GRAPHS = "cpu is the CPU's graph. The NPU's ran on the CPU, in FP32 (sim-fp32) and in simulated FP16."
 
 
 def command(
     model: Path = typer.Argument(
-        ..., help="A .pth, .safetensors, .onnx or .pt2 file, or pykan's _state file."
+        ..., help="A .pth, .safetensors, .onnx or .pt2 file, pykan's _state file, or kanfif-onboard."
     ),
     out: Path = typer.Option(..., "-o", "--out", metavar="BUNDLE", help="The bundle folder to write."),
     ranges: Optional[str] = typer.Option(
@@ -113,17 +115,26 @@ def report(bundle: Bundle, out: Path, against: str = _UNCONVERTED) -> None:
         lines[0] = f"Wrote {out}. Error of the distilled model (inexact), then of its graphs, max / mean:"
         rows = {"distilled": manifest.approximation, **rows}
     for label, errors in rows.items():
-        cells = (f"{name} {error.max:.2g} / {error.mean:.2g}".ljust(32) for name, error in errors.items())
+        cells = (f"{name} {error.max:.2g} / {error.mean:.2g} ".ljust(32) for name, error in errors.items())
         lines.append(f"  {label:<11}{''.join(cells)}".rstrip())
+    allowed = ", ".join(f"{name} {limit:.3g}" for name, limit in manifest.tolerance.fp16.items())
+    lines += [
+        _GRAPHS,
+        f"Allowed in FP16{', in the coarsest column' * bool(manifest.column_tolerance)}: {allowed}.",
+    ]
     if manifest.keep_fp32:
         first, more = ", ".join(manifest.keep_fp32[:3]), len(manifest.keep_fp32) - 3
         lines.append(f"Kept in FP32 to meet the tolerance: {first}{f', and {more} more' if more > 0 else ''}")
     if manifest.other_forms:
         lines.append(f"Proved {len(manifest.forms)} forms: {', '.join(manifest.forms)}.")
     lines.append(f"The model's hash begins {bundle.model_hash[:12]}.")
+    able = [chip for chip in manifest.estimated_ms if chip not in manifest.refused_chips]
     if bundle.built_socs:
         lines.append(f"Built the .om for {', '.join(bundle.built_socs)}.")
+    elif not able:
+        lines.append("It runs on cpu only: no chip meets the tolerance.")
     else:
+        soc = _USUAL_CHIP if _USUAL_CHIP in able else able[0]
         lines.append("It runs on cpu and sim. For the NPU, build the .om on a machine that has CANN:")
-        lines.append(f"  kanfif-edge build {shlex.quote(str(out))} --soc Ascend310B1")
+        lines.append(f"  kanfif-edge build {shlex.quote(str(out))} --soc {soc}")
     typer.echo("\n".join(lines), err=True)

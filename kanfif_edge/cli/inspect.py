@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def command(
     model: Path = typer.Argument(
-        ..., metavar="BUNDLE|MODEL.onnx|MODEL.om", help="A bundle, or anyone's ONNX or .om file."
+        ..., metavar="BUNDLE|MODEL.onnx|MODEL.om", help="A bundle, a pack, or anyone's ONNX or .om file."
     ),
     soc: Optional[str] = typer.Option(None, "--soc", metavar="SOC", help="One chip, in place of all."),
     input_shape: Optional[List[str]] = typer.Option(
@@ -41,9 +41,12 @@ def _inspect(path: Path, soc: str | None, shapes: list[str], form: str | None) -
     from kanfif_edge.bundle.folder import Bundle
 
     if not path.exists():  # before the import that a board lacks
-        raise InputError(f"{path} does not exist. Name a bundle folder, an .onnx file or an .om.")
-    if shapes and (path.is_dir() or is_om(path)):
+        raise InputError(f"{path} does not exist. Name a bundle folder, a pack, an .onnx file or an .om.")
+    is_packed = _is_pack(path)
+    if shapes and (path.is_dir() or is_packed or is_om(path)):
         raise InputError(f"The shapes of {path} are fixed. --input-shape is for an ONNX file.")
+    if is_packed:
+        return _inspect_pack(path, soc, form)
     if form and not path.is_dir():
         raise InputError(f"{path} is no bundle, so it has no forms. Leave --form out.")
     if is_om(path):
@@ -55,3 +58,25 @@ def _inspect(path: Path, soc: str | None, shapes: list[str], form: str | None) -
     from kanfif_edge.compiler.inspection.report import inspect
 
     return inspect(path, soc, shapes, form)
+
+
+def _is_pack(path: Path) -> bool:
+    from kanfif_edge.daemon.models.packs import MAGIC
+
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return stream.read(len(MAGIC)) == MAGIC
+
+
+def _inspect_pack(path: Path, soc: str | None, form: str | None) -> Findings:
+    from tempfile import TemporaryDirectory
+
+    from kanfif_edge.ascend.om_report import inspect_built
+    from kanfif_edge.bundle.folder import Bundle
+    from kanfif_edge.daemon.models.packs import check_pack, unpack
+
+    with TemporaryDirectory() as folder:
+        unpack(path, check_pack(path), Path(folder))
+        findings = inspect_built(Bundle(folder), soc, form)
+    return findings._replace(title=str(path), summary={**findings.summary, "source": str(path)})

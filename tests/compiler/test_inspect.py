@@ -158,10 +158,11 @@ def test_real_placement_is_read_from_a_bundles_om(cyclone_bundle, tmp_path, monk
     assert [each["node"] for each in kernels if each["engine"] == "ai_cpu"] == sigmoids
     assert sigmoids[0] in report.as_text() and report.summary["chips"]["Ascend310B1"]["placement"] is None
 
+    assert invoke("pack", bundle, "-o", tmp_path / "model.pack").returncode == 0
     monkeypatch.setitem(sys.modules, "onnx_ir", None)  # as on a board
-    assert (
-        json.loads(invoke("inspect", bundle, "--json").stdout)["chips"]["Ascend310B2"]["placement"] == kernels
-    )
+    for path in (bundle, tmp_path / "model.pack"):
+        found = json.loads(invoke("inspect", path, "--json").stdout)
+        assert found["chips"]["Ascend310B2"]["placement"] == kernels and found["source"] == str(path)
 
 
 OPEN = """(float[n,3,h,w] "in:0", float[n,1] b) => () <float[1] one = {1}> {

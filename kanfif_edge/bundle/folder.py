@@ -97,18 +97,6 @@ class Bundle:
             return None
         return read_stages(self.path / STAGES, self.manifest.form(form))
 
-    def for_board(self, chip: str | None = None) -> Manifest:
-        """The manifest of a copy with only what a board needs: to run on its CPU, and on `chip`.
-
-        That is the chosen .om, or where it is not built the graph to build it from. With no `chip`, each
-        chip that is built is provided for.
-        """
-        manifest = self.manifest
-        chips = [chip] if chip else self.built_socs
-        graphs = [manifest.om(each) or manifest.onnx(manifest.choice(each).form) for each in chips]
-        names = {graph.file for graph in graphs or [manifest.onnx()] if graph}
-        return manifest.keeping({CPU_GRAPH, REFERENCE, *names})
-
     def add_om(
         self, source: Path, chip: str, form: str = DEFAULT_FORM, built_from: Precision = "fp16"
     ) -> Path:

@@ -7,7 +7,7 @@ from kanfif_edge.compiler.passes.editing import Emitter, apply_rules, attribute,
 from kanfif_edge.compiler.tensors import dimensions, element_count
 from kanfif_edge.errors import CheckError
 
-LONGEST = 1024  # its matrix then has up to 4 million weights
+_LONGEST = 1024  # its matrix then has up to 4 million weights
 
 
 def lower_fourier_transforms(model: ir.Model) -> ir.Model:
@@ -25,9 +25,9 @@ def _transform(node: ir.Node, emit: Emitter) -> ir.Value:
         if given is not None
         else count and (2 * count - 2 if inverse and onesided else count)
     )
-    if not count or not parts or not length or max(count, length) > LONGEST:
+    if not count or not parts or not length or max(count, length) > _LONGEST:
         raise CheckError(
-            f"{node.name}: only a Fourier transform of a fixed length, up to {LONGEST}, can be converted. "
+            f"{node.name}: only a Fourier transform of a fixed length, up to {_LONGEST}, can be converted. "
             "Transform the inputs before the model, or use shorter windows."
         )
     # Row (i, part) of the matrix is the transform of that unit input.

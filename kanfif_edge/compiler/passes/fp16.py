@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from kanfif_edge.compiler.passes.editing import (
+    VIEWS,
     Emitter,
     add_constant,
     attribute,
@@ -20,20 +21,7 @@ FP32, FP16 = ir.DataType.FLOAT, ir.DataType.FLOAT16
 LARGEST = float(np.finfo(np.float16).max)
 SMALLEST_NORMAL = float(np.finfo(np.float16).smallest_normal)
 _WITHOUT_FP16 = ("CumSum",)  # in opset 11
-MOVES = frozenset(
-    [
-        "Concat",
-        "Flatten",
-        "Gather",
-        "Identity",
-        "Reshape",
-        "Slice",
-        "Split",
-        "Squeeze",
-        "Transpose",
-        "Unsqueeze",
-    ]
-)
+MOVES = frozenset([*VIEWS, "Concat", "Gather", "Slice", "Split", "Transpose"])  # these change no value
 _WHOLE_ARITHMETIC = ("Add", "Clip", "Floor", "Mul", "Round", "Sub")
 
 

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from kanfif_edge.compiler.passes.editing import Emitter, apply_rules, constant_of
+from kanfif_edge.compiler.passes.editing import Emitter, apply_rules, constant_of, made_by
 
 
 def fuse_hard_sigmoids(model: ir.Model) -> ir.Model:
@@ -26,6 +26,6 @@ def _scalar(value: ir.Value | None) -> float | None:
 
 def _undone(value: ir.Value | None, op_type: str) -> tuple[ir.Value | None, float | None]:
     """The tensor and the number that `op_type` made `value` from."""
-    node = None if value is None else value.producer()
-    number = _scalar(node.inputs[1]) if node is not None and node.op_type == op_type else None
+    node = made_by(value, op_type)
+    number = None if node is None else _scalar(node.inputs[1])
     return (None, None) if node is None or number is None else (node.inputs[0], number)

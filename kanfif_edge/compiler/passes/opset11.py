@@ -5,12 +5,12 @@ import onnx
 import onnx_ir as ir
 
 from kanfif_edge.compiler.passes.editing import Emitter, Rule, attribute, constant_of, redirect, tidy
+from kanfif_edge.compiler.passes.fp16 import SMALLEST_NORMAL
 from kanfif_edge.compiler.passes.hazards import pads_by_axis
 from kanfif_edge.errors import CheckError
 
 OPSET = 11
 
-_SMALLEST_UNIT = 2.0**-14  # FP16's smallest normal number
 
 # Attributes that came after opset 11, with the values at which they change nothing.
 _NEUTRAL = {
@@ -133,7 +133,7 @@ def _layer_norm(node: ir.Node, emit: Emitter) -> ir.Value:
     root_epsilon = attribute(node, "epsilon", 1e-5) ** 0.5
     centred = emit("Sub", x, emit("ReduceMean", x, axes=axes))
     largest = emit("ReduceMax", emit("Abs", centred), axes=axes)
-    unit = emit("Add", largest, max(root_epsilon, _SMALLEST_UNIT))
+    unit = emit("Add", largest, max(root_epsilon, SMALLEST_NORMAL))
     small, floor = emit("Div", centred, unit), emit("Div", root_epsilon, unit)
     variance = emit(
         "Add", emit("ReduceMean", emit("Mul", small, small), axes=axes), emit("Mul", floor, floor)

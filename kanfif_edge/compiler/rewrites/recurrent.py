@@ -63,11 +63,11 @@ class _Direction(nn.Module):
 
 
 class _WholeLstm(nn.LSTM):
-    """Rewrites go by exact type, so they leave this one alone."""
+    """An LSTM that stays one operator: rewrites go by exact type, so they leave it alone."""
 
 
 class _WholeGru(nn.GRU):
-    """Likewise."""
+    """A GRU that stays one operator."""
 
 
 def _kept_whole(network: nn.RNNBase) -> nn.Module:

@@ -29,7 +29,7 @@ def with_batch(model: ir.Model, batch: int | None) -> ir.Model:
 
 
 def _settle(model: ir.Model, batch: int | None) -> None:
-    """Whatever is the same in a run of 2 samples and a run of 3 does not depend on their number."""
+    """Records every shape, and makes constants of what is the same in runs of 2 and of 3 samples."""
     for node in model.graph.all_nodes():
         for value in node.outputs:
             value.shape = None
@@ -41,10 +41,7 @@ def _settle(model: ir.Model, batch: int | None) -> None:
                 value.shape = ir.Shape(
                     [a if a == b else None for a, b in zip(one.shapes[value], other.shapes[value])]
                 )
-        emit, sizes = (
-            Emitter(node, tag="settled_"),
-            dimensions(node.outputs[0]),
-        )
+        emit, sizes = Emitter(node, tag="settled_"), dimensions(node.outputs[0])
         if node.op_type == "Reshape" and node.outputs[0].shape is not None and sizes.count(None) < 2:
             node.replace_input_with(
                 1, emit.constant(np.array([-1 if each is None else each for each in sizes], np.int64))

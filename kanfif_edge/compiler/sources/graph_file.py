@@ -86,7 +86,7 @@ class GraphSource(Positional):
             )
 
     def graph(self, task: Task, batch: int | None) -> ir.Model:
-        """As `export` gives it."""
+        """The graph for `batch` samples, or any number, in the form that `export` gives."""
         if self._batch is None:
             return finish(with_batch(self._graph, batch), task, batch)
         if batch is None or batch > self._batch:

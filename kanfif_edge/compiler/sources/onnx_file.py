@@ -61,7 +61,7 @@ def read_onnx_file(path: Path) -> GraphFile:
 
 
 def _compute_in_fp32(model: ir.Model) -> None:
-    """As a module in another precision is converted."""
+    """Makes every real tensor FP32, as is done to a module in another precision."""
 
     def single(tensor: Any) -> Any:
         return ir.tensor(tensor.numpy().astype(np.float32), name=tensor.name)

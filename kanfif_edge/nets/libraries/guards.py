@@ -41,7 +41,7 @@ def _corners(function: Function, x: Tensor, knots: Tensor) -> Counter[str]:
 
 
 def _is_smooth(step: Step, knots: Tensor) -> bool:
-    """Or a comparison with the knots, which every B-spline makes."""
+    """Whether a step has no corner, or only compares with the knots, as every B-spline does."""
     if step.name in _COMPARISONS:
         return (
             bool(step.fixed)

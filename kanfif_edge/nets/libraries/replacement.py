@@ -100,7 +100,7 @@ def _record_calls(model: nn.Module, inputs: Sequence[Tensor]) -> dict[nn.Module,
 
 
 def _confirmed(layer: nn.Module, name: str, calls: list[_Call]) -> Replaced:
-    """Raises Declined."""
+    """The replacement that equals `layer` in all of `calls`. Raises Declined if there is none."""
     if any(isinstance(each, Tensor) for call in calls for each in (*call.args, *call.kwargs.values())):
         raise Declined("it takes a second tensor.")
     read, first = reader_of(layer), calls[0]

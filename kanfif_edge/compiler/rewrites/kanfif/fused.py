@@ -55,6 +55,7 @@ class _Basis(nn.Module):
     """(N, I) to (N, rows, I): the rows of `RampFeatures`, then with `identity` the input itself.
 
     With one spacing for all features, a ramp need not be scaled to 0..1: the weights take its scale.
+    That saves an operator, at the price of knots that FP16 must round.
     """
 
     starts: Tensor

@@ -12,6 +12,7 @@ from bench.timing import show
 from tests.support import RANGES, ROOT, write_storm
 
 _CLI = Path(sys.executable).with_name("kanfif-edge")
+_TWICE = '"$0" demo & "$0" demo && wait $!'
 _STORM_LENGTH = 102  # 100 windows
 # A child starts with its parent's peak memory, so a small process in between does the measuring.
 _METER = """
@@ -50,17 +51,25 @@ def run():
         ["`--help`", *_measure(_CLI, "--help", runs=9), 0.2],
         ["`predict`, one window", *_measure(_CLI, "predict", bundle, scratch / "window", runs=9), 0.7],
         ["`convert`", *_measure(_CLI, *convert), 20.0],
-        ["`demo`", *_measure(_CLI, "demo", runs=1), 60.0],
+        [
+            "`convert kanfif-onboard`",
+            *_measure(_CLI, "convert", "kanfif-onboard", "-o", scratch / "shipped"),
+            20.0,
+        ],
+        ["`demo`", *(demo := _measure(_CLI, "demo", runs=1)), 60.0],
+        ["Two `demo`s at once", *_measure("sh", "-c", _TWICE, _CLI, runs=1), 2.5 * demo[0]],
     ]
     show("Commands", ["", "s", "Peak MB", "Target, s"], rows)
 
     originals = write_storm(scratch / "storm", count=_STORM_LENGTH)
     small, large = _folder(5000, originals), _folder(50_000, originals)
     ours = _measure(_CLI, "predict", bundle, small)
-    peer = _measure(sys.executable, "-m", "bench.eager_folder", subjects.checkpoint(), small)
-    rows = [
-        ["`predict`", 5000, *ours, "", ""],
-        ["DataLoader and the eager network", 5000, *peer, peer[0] / ours[0], 5.0],
-        ["`predict`", 50_000, *_measure(_CLI, "predict", bundle, large, runs=1), "", ""],
-    ]
-    show("A folder, on every core", ["", "Windows", "s", "Peak MB", "Times ours", "Target"], rows)
+    rows = [["`predict`", 5000, *ours, ""]]
+    for name, way, model in [
+        ("A loop over the plain export, onnxruntime", "onnxruntime", subjects.plain_export(4)),
+        ("A DataLoader with workers, and the eager network", "eager", subjects.checkpoint()),
+    ]:
+        peer = _measure(sys.executable, "-m", "bench.folder_peers", way, model, small, json.dumps(RANGES))
+        rows.append([name, 5000, *peer, peer[0] / ours[0]])
+    rows.append(["`predict`", 50_000, *_measure(_CLI, "predict", bundle, large, runs=1), ""])
+    show("A folder, on every core", ["", "Windows", "s", "Peak MB", "Times ours"], rows)

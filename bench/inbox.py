@@ -39,8 +39,8 @@ def throughput(folder, storms, steps, shuffled_waves=1):
 def run(observations=2000):
     folder = subjects.scratch() / "inbox"
     rows = [
-        ["10 storms", *throughput(folder, 10, observations // 10), "at least 300"],
-        ["Storms of 5 observations", *throughput(folder, observations // 5, 5), "at least 300"],
+        ["10 storms", *throughput(folder, 10, observations // 10), 900],
+        ["Storms of 5 observations", *throughput(folder, observations // 5, 5), 900],
         ["10 storms, in 4 shuffled waves", *throughput(folder, 10, observations // 10, 4), ""],
     ]
     show("The inbox, on cpu with one thread", ["", "Files", "Results", "Files a second", "Target"], rows)

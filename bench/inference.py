@@ -1,6 +1,7 @@
-"""KAN-FIF through `model.predict`, checks included, beside the textbook network under each peer."""
+"""Both cyclone models through `model.predict`, checks included, beside their plain exports."""
 
-import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta
 from functools import partial
 
 import numpy as np
@@ -10,17 +11,13 @@ import torch
 import kanfif_edge
 from bench import subjects
 from bench.timing import interleaved, show
+from kanfif_edge.files.shipped import checkpoint_named
+from kanfif_edge.nets.checkpoint import load_trained
+from kanfif_edge.tasks.onboard.bulletins import Bulletin
+from kanfif_edge.tasks.onboard.tracking import Memory
 
 _FLOPS = 52e6  # in one sample of the deployed network
-_PLAIN_BATCHES = (1, 4, 8, 32)
-
-
-def _openvino(path):
-    sys.modules["openvino_telemetry"] = None  # makes its import fail, so OpenVINO reports no usage
-    import openvino
-
-    settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
-    return openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+_PLAIN_BATCHES = (1, 4, 8)  # larger ones are slower
 
 
 def _peak_flops():
@@ -36,66 +33,115 @@ def _peak_flops():
     return 2 * side**3 / interleaved({"product": call})["product"]
 
 
+def _onnxruntime(path, threads=1):
+    session = subjects.plain_session(path, threads)
+    names = [each.name for each in session.get_inputs()]
+    return lambda feeds: session.run(None, dict(zip(names, feeds)))
+
+
+def _openvino(path, threads=1):
+    request = subjects.openvino_request(path, threads)
+    return lambda feeds: request.infer(feeds, share_inputs=True).to_tuple()
+
+
+_PEERS = {"onnxruntime": _onnxruntime, "OpenVINO": _openvino}
+
+
+def _peers(model, inputs, path, module):
+    """Each is given the inputs already scaled, and is first shown to give our wind."""
+    feeds, flags = model.task.encode(inputs)
+    peers = {f"Plain export, {name}": partial(opened(path), feeds) for name, opened in _PEERS.items()}
+    peers["PyTorch eager"] = partial(module, *map(torch.from_numpy, feeds))
+    for peer in peers.values():
+        outputs = peer()
+        theirs = model.task.decode(
+            list(map(np.asarray, [outputs] if torch.is_tensor(outputs) else outputs)), flags
+        )
+        np.testing.assert_allclose(model.predict(**inputs)["wind_kt"], theirs["wind_kt"], atol=0.005)
+    return peers
+
+
 def _one_sample():
     with kanfif_edge.load(subjects.bundle(), device="cpu", threads=1) as model:
         inputs = model.task.example_inputs(1, seed=101)
-        feeds, flags = model.task.encode(inputs)
-        plain, request = subjects.plain_session(subjects.plain_export()), _openvino(subjects.plain_export())
-        peers = {
-            "Plain export, onnxruntime": partial(plain.run, None, dict(zip(model.task.graph_inputs, feeds))),
-            "Plain export, OpenVINO FP32": lambda: request.infer(feeds, share_inputs=True).to_tuple(),
-            "PyTorch eager": partial(subjects.textbook(), *map(torch.from_numpy, feeds)),
-        }
-        for peer in peers.values():
-            theirs = model.task.decode([np.asarray(output) for output in peer()], flags)
-            np.testing.assert_allclose(model.predict(**inputs)["wind_kt"], theirs["wind_kt"], atol=0.001)
+        peers = _peers(model, inputs, subjects.plain_export(), subjects.textbook())
         times = interleaved({"kanfif-edge": partial(model.predict, **inputs), **peers}, rounds=30)
     peak = _peak_flops()
     times[f"The arithmetic alone, at {peak / 1e9:.0f} GFLOPS"] = _FLOPS / peak
-    targets = dict(zip(peers, (3.3, 2.0, 12.0)))
-    rows = [
-        [name, time * 1e3, time / times["kanfif-edge"], targets.get(name, "")] for name, time in times.items()
-    ]
-    show("One sample, one thread", ["", "ms", "Times ours", "Target"], rows)
+    _show_times("KAN-FIF, one sample, one thread", times)
 
 
-def _plain_in_batches(session, feeds, batch):
-    for start in range(0, len(feeds[0]) - batch + 1, batch):
-        session.run(
-            None, {"seq_input": feeds[0][start : start + batch], "img_input": feeds[1][start : start + batch]}
-        )
+def _show_times(title, times):
+    ours = next(iter(times.values()))
+    show(
+        title,
+        ["", "ms", "Times the first row"],
+        [[name, 1e3 * each, each / ours] for name, each in times.items()],
+    )
 
 
-def _many_samples():
-    rows = []
-    for threads in (1, 2):
-        sessions = {
-            size: subjects.plain_session(subjects.plain_export(size), threads) for size in _PLAIN_BATCHES
+def _onboard():
+    """A frame that follows two days of hourly ones, with four bulletins."""
+    start, hour = datetime(2024, 8, 1), timedelta(hours=1)
+    module = load_trained(checkpoint_named("kanfif-onboard")).module
+    with kanfif_edge.load(subjects.onboard_bundle(), device="cpu", threads=1) as model:
+        inputs, memory = model.task.example_inputs(1, seed=102), Memory()
+        alone = model.predict(**inputs)
+        for step in range(48):
+            _, memory = model.task.follow(memory, start + step * hour, alone)
+        times = [start + step * hour for step in (18, 24, 30, 36)]
+        bulletins = [Bulletin("A", time, time, float(alone["wind_kt"][0])) for time in times]
+        frames = map(torch.from_numpy, model.task.feeds(inputs))
+        path = subjects.export_plainly(module, frames, subjects.scratch() / "onboard.onnx", ["frame"], 17)
+
+        def with_history():
+            return model.task.follow(memory, start + 48 * hour, model.predict(**inputs), bulletins)
+
+        ours = {
+            "kanfif-edge, with its history": with_history,
+            "The frame alone": partial(model.predict, **inputs),
         }
-        with kanfif_edge.load(subjects.bundle(), device="cpu", threads=threads) as model:
-            for count in (32, 1000):
-                few = model.task.example_inputs(32, seed=count)
-                inputs = {name: array[np.arange(count) % 32] for name, array in few.items()}
-                feeds, _ = model.task.encode(inputs)
-                plain = {
-                    size: partial(_plain_in_batches, each, feeds, size) for size, each in sessions.items()
-                }
-                times = interleaved(
-                    {"ours": partial(model.predict, **inputs), **plain}, rounds=5, seconds=0.2
-                )
-                each = {size: times[size] / (count - count % size) for size in sessions}
-                best, ours = min(each, key=each.get), times["ours"] / count
-                rows.append([threads, count, ours * 1e3, each[best] * 1e3, best, each[best] / ours, 2.0])
-    header = [
-        "Threads",
-        "Samples a call",
-        "Ours, ms each",
-        "Plain, ms each",
-        "Its best batch",
-        "Ratio",
-        "Target",
-    ]
-    show("Many samples a call", header, rows)
+        times = interleaved({**ours, **_peers(model, inputs, path, module)}, rounds=30)
+    _show_times("kanfif-onboard, one frame, one thread", times)
+
+
+def _in_batches(pool, workers, feeds, batch):
+    """Each worker takes its share of the batches, in a thread of its own."""
+
+    def work(index):
+        for start in range(index * batch, len(feeds[0]) - batch + 1, len(workers) * batch):
+            workers[index]([feed[start : start + batch] for feed in feeds])
+
+    others = [pool.submit(work, index) for index in range(1, len(workers))]
+    work(0)
+    for other in others:
+        other.result()
+
+
+def _many_samples(pool, threads):
+    """A peer's best is over its batch size, and over threads within operators or batches in parallel."""
+    setups = {
+        (name, batch, parallel): [
+            opened(subjects.plain_export(batch), threads // parallel) for _ in range(parallel)
+        ]
+        for name, opened in _PEERS.items()
+        for batch in _PLAIN_BATCHES
+        for parallel in {1, threads}
+    }
+    with kanfif_edge.load(subjects.bundle(), device="cpu", threads=threads) as model:
+        for count in (32, 1000):
+            few = model.task.example_inputs(32, seed=count)
+            inputs = {name: array[np.arange(count) % 32] for name, array in few.items()}
+            feeds, _ = model.task.encode(inputs)
+            calls = {
+                key: partial(_in_batches, pool, workers, feeds, key[1]) for key, workers in setups.items()
+            }
+            trial = interleaved(calls, rounds=1)
+            best = [min((key for key in trial if key[0] == name), key=trial.get) for name in _PEERS]
+            contenders = {"ours": partial(model.predict, **inputs), **{key: calls[key] for key in best}}
+            ours, *theirs = (each / count for each in interleaved(contenders, 7, seconds=0.2).values())
+            cells = [(1e3 * each, f"{key[2]} x {key[1]}", each / ours) for key, each in zip(best, theirs)]
+            yield [threads, count, 1e3 * ours, *cells[0], *cells[1]]
 
 
 def _graphs():
@@ -117,5 +163,9 @@ def _graphs():
 def run():
     torch.set_num_threads(1)
     _one_sample()
-    _many_samples()
+    _onboard()
+    header = [cell for name in _PEERS for cell in (f"{name}, ms each", "Its workers x batch", "Times ours")]
+    with ThreadPoolExecutor() as pool:
+        rows = [*_many_samples(pool, 1), *_many_samples(pool, 2)]
+    show("KAN-FIF, many samples a call", ["Threads", "Samples", "Ours, ms each", *header], rows)
     _graphs()

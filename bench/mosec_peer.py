@@ -1,4 +1,4 @@
-"""mosec serving the plain export on raw bytes: `python -m bench.mosec_peer --address 127.0.0.1`."""
+"""mosec serving the file that GRAPH names, on raw bytes: `python -m bench.mosec_peer --address 127.0.0.1`."""
 
 import os
 
@@ -7,12 +7,12 @@ import numpy as np
 import onnxruntime
 
 
-class PlainExport(mosec.Worker):
+class Graph(mosec.Worker):
     def __init__(self):
         # Not subjects.plain_session, whose module would put torch in the peer's memory.
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
-        self.session = onnxruntime.InferenceSession(os.environ["PLAIN_EXPORT"], options)
+        self.session = onnxruntime.InferenceSession(os.environ["GRAPH"], options)
 
     def deserialize(self, data):
         values = np.frombuffer(data, np.float32)
@@ -27,5 +27,5 @@ class PlainExport(mosec.Worker):
 
 if __name__ == "__main__":
     server = mosec.Server()
-    server.append_worker(PlainExport)
+    server.append_worker(Graph)
     server.run()

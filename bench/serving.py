@@ -14,7 +14,7 @@ from tritonclient.http import InferenceServerClient, InferInput
 
 from bench import subjects
 from bench.timing import interleaved, show
-from kanfif_edge.bundle.folder import Bundle
+from kanfif_edge.bundle.folder import CPU_GRAPH, Bundle
 from tests.daemons import Daemon, wait_for
 
 
@@ -48,11 +48,11 @@ def daemon_poster(daemon, inputs, binary=True):
 
 
 @contextmanager
-def mosec(feeds):
+def mosec(graph, feeds):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     options = ["--address", "127.0.0.1", "--port", str(port), "--log-level", "error", "--timeout", "60000"]
-    environment = {**os.environ, "PLAIN_EXPORT": str(subjects.plain_export())}
+    environment = {**os.environ, "GRAPH": str(graph)}
     server = subprocess.Popen([sys.executable, "-m", "bench.mosec_peer", *options], env=environment)
 
     def connected():
@@ -71,25 +71,26 @@ def round_trips(daemon, task, rounds):
     inputs, batch = task.example_inputs(1, seed=7), task.example_inputs(32, seed=8)
     feeds = task.encode(inputs)[0]
     session, named = subjects.plain_session(subjects.plain_export()), dict(zip(task.graph_inputs, feeds))
-    with mosec(feeds) as peer, InferenceServerClient(daemon.address) as triton:
+    with (
+        mosec(subjects.plain_export(), feeds) as peer,
+        mosec(subjects.bundle() / CPU_GRAPH, feeds) as peer_with_our_graph,
+        InferenceServerClient(daemon.address) as triton,
+    ):
         ours, prepared = daemon_poster(daemon, inputs), tensors(inputs)
         theirs = task.decode(np.frombuffer(peer(), np.float32)[:, None], [()])
         assert np.allclose(np.frombuffer(ours()[-8:], np.float32), np.ravel(list(theirs.values())), atol=0.01)
         contenders = {
             "daemon, binary": ours,
             "mosec, plain export, raw bytes": peer,
+            "mosec, our graph, raw bytes": peer_with_our_graph,
             "plain export, in process": lambda: session.run(None, named),
             "daemon, binary, through tritonclient": lambda: triton.infer("kanfif", prepared),
             "daemon, binary, 32 samples": daemon_poster(daemon, batch),
             "daemon, JSON": daemon_poster(daemon, inputs, binary=False),
         }
         seconds = interleaved(contenders, rounds)
-    targets = ["", "at least 2.5", "at least 1", "", "", ""]
-    rows = [
-        [name, 1e3 * each, each / seconds["daemon, binary"], target]
-        for (name, each), target in zip(seconds.items(), targets)
-    ]
-    show("HTTP round trip, one sample unless stated", ["", "ms", "Times the first row", "Target"], rows)
+    rows = [[name, 1e3 * each, each / seconds["daemon, binary"]] for name, each in seconds.items()]
+    show("HTTP round trip, one sample unless stated", ["", "ms", "Times the first row"], rows)
 
 
 def processes(daemon):

@@ -3,6 +3,7 @@
 import atexit
 import os
 import shutil
+import sys
 import tempfile
 import warnings
 from functools import cache
@@ -40,15 +41,20 @@ def bundle():
     return kanfif_edge.convert(checkpoint(), scratch() / "bundle", ranges=RANGES).path
 
 
+@cache
+def onboard_bundle():
+    return kanfif_edge.convert("kanfif-onboard", scratch() / "onboard").path
+
+
 def textbook():
     return TextbookKanFif(torch.load(checkpoint(), weights_only=True)["model_state_dict"]).eval()
 
 
-def export_plainly(module, examples, path, names):
-    """The module as it stands, through the TorchScript exporter, which reaches opset 11."""
+def export_plainly(module, examples, path, names, opset=11):
+    """The module as it stands, through the TorchScript exporter, which reaches the chip's opset 11."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        torch.onnx.export(module, tuple(examples), path, dynamo=False, opset_version=11, input_names=names)
+        torch.onnx.export(module, tuple(examples), path, dynamo=False, opset_version=opset, input_names=names)
     return path
 
 
@@ -63,3 +69,13 @@ def plain_session(path, threads=1):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def openvino_request(path, threads=1):
+    sys.modules["openvino_telemetry"] = None  # makes its import fail, so OpenVINO reports no usage
+    import openvino
+
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    # Pinned, each request would take the first core.
+    compiled = openvino.Core().compile_model(path, "CPU", {**settings, "ENABLE_CPU_PINNING": False})
+    return compiled.create_infer_request()

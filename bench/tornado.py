@@ -1,13 +1,15 @@
-"""The six full-size tornado detectors, on synthetic scenes. Only `speed` times anything."""
+"""The six full-size tornado detectors, on synthetic scenes. Only `speed` and `files` time anything."""
 
 from functools import cache, partial
 
+import numpy as np
 import onnx_ir as ir
 import torch
 
 import kanfif_edge
 from bench.subjects import export_plainly, plain_session, scratch
 from bench.timing import interleaved, show
+from bench.tornado_peer import channels_of
 from kanfif_edge.ascend.chips import all_chips
 from kanfif_edge.bundle.folder import NPU_GRAPH
 from kanfif_edge.compiler.check_inputs import check_inputs
@@ -19,6 +21,7 @@ from kanfif_edge.nets.checkpoint import load_trained
 from kanfif_edge.runtime.devices import DEVICES, open_runner, ways_to_run
 from kanfif_edge.training.loop import train
 from kanfif_edge.training.recipe import read_recipe, recipe_names
+from tests.support import SHARED
 from tests.tornado import save_tornado
 
 MODELS = [name for name in recipe_names() if name.startswith("tornado-")]
@@ -111,8 +114,37 @@ def speed(names=MODELS, batches=(1, 16)):
     show("Tornado detectors on one CPU thread (target: no slower than the plain export)", header, rows)
 
 
+def files(name="tornado-cnn-kan"):
+    """From a file's name to its probability."""
+    example = torch.zeros(1, 14, 120, 240)
+    plain = plain_session(
+        export_plainly(load_trained(checkpoint(name)).module, [example], scratch() / "plain.onnx", ["radar"])
+    )
+    paths = {"Synthetic": min(scenes(90).rglob("*.nc")), "Real": SHARED / "tornet/retagged.nc"}
+    rows = []
+    with kanfif_edge.load(bundle(name).path, "cpu") as model:
+
+        def ours(path):
+            (item,) = model.task.scan(path).entries
+            return model.predict(**item.read())["probability"]
+
+        def theirs(path):
+            return 1 / (1 + np.exp(-plain.run(None, {"radar": channels_of(path)})[0]))
+
+        for kind, path in paths.items():
+            if path.exists():
+                np.testing.assert_allclose(ours(path), theirs(path), atol=1e-4)
+                own, peer = interleaved(
+                    {way: partial(way, path) for way in (ours, theirs)}, seconds=0.1
+                ).values()
+                rows.append((kind, 1e3 * own, 1e3 * peer, peer / own))
+    header = ("File", "Ours, ms", "xarray, SciPy and the plain export, ms", "Times ours")
+    show(f"A TorNet file through {name}, one thread", header, rows)
+
+
 def run():
     optimisers()
     accuracy()
     parity()
     speed()
+    files()

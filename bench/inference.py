@@ -11,6 +11,7 @@ import torch
 import kanfif_edge
 from bench import subjects
 from bench.timing import interleaved, show
+from kanfif_edge.compiler.export import quietly
 from kanfif_edge.files.shipped import checkpoint_named
 from kanfif_edge.nets.checkpoint import load_trained
 from kanfif_edge.tasks.onboard.bulletins import Bulletin
@@ -91,8 +92,9 @@ def _onboard():
             _, memory = model.task.follow(memory, start + step * hour, alone)
         times = [start + step * hour for step in (18, 24, 30, 36)]
         bulletins = [Bulletin("A", time, time, float(alone["wind_kt"][0])) for time in times]
-        frames = map(torch.from_numpy, model.task.feeds(inputs))
-        path = subjects.export_plainly(module, frames, subjects.scratch() / "onboard.onnx", ["frame"], 17)
+        frames, path = map(torch.from_numpy, model.task.feeds(inputs)), subjects.scratch() / "onboard.onnx"
+        with quietly():  # the older exporter has no rot90
+            torch.onnx.export(module, tuple(frames), path, external_data=False, verbose=False)
 
         def with_history():
             return model.task.follow(memory, start + 48 * hour, model.predict(**inputs), bulletins)

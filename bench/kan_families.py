@@ -58,7 +58,7 @@ class Convolution(nn.Module):
         self.base = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
 
     def forward(self, x):
-        bases = self.basis(x, self.knots).movedim(-1, 2).flatten(1, 2)
+        bases = self.basis(x, self.knots).movedim(4, 2).flatten(1, 2)
         return self.norm(self.edges(bases) + self.base(functional.silu(x)))
 
 
@@ -72,10 +72,10 @@ class TokenBlock(nn.Module):
         self.mixers = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1, groups=width) for _ in range(3))
 
     def forward(self, x):
-        y = self.norm(x.movedim(1, -1))
+        y = self.norm(x.movedim(1, 3))
         for kan, mixer in zip(self.kans, self.mixers):
-            y = mixer(kan(y).movedim(-1, 1)).relu().movedim(1, -1)
-        return x + y.movedim(-1, 1)
+            y = mixer(kan(y).movedim(3, 1)).relu().movedim(1, 3)
+        return x + y.movedim(3, 1)
 
 
 class UKan(nn.Module):
@@ -135,7 +135,7 @@ class Kat(nn.Module):
         self.blocks = nn.Sequential(KatBlock(width), KatBlock(width))
 
     def forward(self, x):
-        return self.head(self.blocks(self.patches(x).flatten(2).mT).mean(1))
+        return self.head(self.blocks(self.patches(x).flatten(2).transpose(1, 2)).mean(1))
 
 
 def _polynomial_stack(basis, widths):

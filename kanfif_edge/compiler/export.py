@@ -19,14 +19,13 @@ from torch.export import ExportedProgram
 from kanfif_edge.compiler.exportable import with_complex_in_parts, with_constants_read
 from kanfif_edge.compiler.passes.editing import Emitter, redirect, tidy
 from kanfif_edge.compiler.passes.explicit import make_explicit
-from kanfif_edge.compiler.tensors import dimensions
+from kanfif_edge.compiler.tensors import BATCH_AXIS, dimensions
 from kanfif_edge.errors import InputError, KanfifError
 from kanfif_edge.tasks.base import Task
 
 # The newest that onnxruntime 1.14.1, the last release for Python 3.7, loads.
 OPSET = 18
 IR_VERSION = 8
-BATCH_AXIS = "batch"
 
 
 def export(module: nn.Module, task: Task, feeds: Sequence[np.ndarray], batch: int | None = None) -> ir.Model:

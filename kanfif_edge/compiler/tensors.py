@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 Dimensions = Sequence[int | None]
 
+BATCH_AXIS = "batch"
 COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _RANDOM = ("Random", "Multinomial", "Bernoulli")
 

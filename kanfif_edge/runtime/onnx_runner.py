@@ -34,7 +34,10 @@ def open_session(
     options.log_severity_level = 3
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(source, options, providers=list(providers))
+    # That fusion is slower than the two operators that it replaces.
+    session = onnxruntime.InferenceSession(
+        source, options, providers=list(providers), disabled_optimizers=["SkipLayerNormFusion"]
+    )
     session.disable_fallback()
     return session
 

@@ -160,6 +160,99 @@ def test_a_pass_that_declines_says_why(function, reason, lowered, caplog):
     np.testing.assert_allclose(run_graph(graph, x), function(torch.tensor(x)), atol=1e-5)
 
 
+def polynomial_layer(seed):
+    """A seeded basis of any recurrence, stacked along any axis, and read by any kind of product."""
+    draw = np.random.default_rng(seed)
+    degree, kind = int(draw.integers(1, 11)), ("einsum", "linear", "convolution", "channels")[seed % 4]
+    steps = draw.uniform([1.5, -0.2, 0.5], [2, 0.2, 1], (degree, 3)).tolist()
+    weight, bias = torch.tensor(reals(2, 4 * (degree + 1), 3, 3)), torch.tensor(reals(2))
+    options = {name: int(draw.integers(1, 3)) for name in ("stride", "padding", "dilation")}
+
+    def layer(x):
+        x = x.sigmoid() if seed % 3 else x.tanh()
+        terms = [torch.zeros_like(x), torch.ones_like(x)]
+        for slope, shift, fall in steps:
+            terms.append((slope * x + shift) * terms[-1] - terms[-2] * fall / 1.1)
+        terms = terms[:0:-1]
+        if kind == "einsum":
+            return torch.einsum("bhwid,oid->bhwo", torch.stack(terms, -1), weight[..., 0, 0].view(2, 4, -1))
+        if kind == "linear":
+            return functional.linear(torch.cat(terms, -1).flatten(0, 2), weight[..., 0, 0], bias).view(-1, 40)
+        maps = (
+            torch.cat(terms, 1) if kind == "channels" else torch.stack(terms, -1).movedim(4, 2).flatten(1, 2)
+        )
+        return functional.conv2d(maps, weight, bias, **options)
+
+    return layer, degree
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_polynomial_basis_takes_one_multiplication_a_degree(seed, lowered):
+    layer, degree = polynomial_layer(seed)
+    graph, x = lowered(layer, (4, 5, 4)), 2 * reals(7, 4, 5, 4)
+    expected = layer(torch.tensor(x)).numpy()
+    assert [node.op_type for node in graph.graph].count("Mul") == degree - 1
+    np.testing.assert_allclose(run_graph(graph, x), expected, atol=1e-5 * np.abs(expected).max())
+
+
+def shifted_chebyshev(x):
+    terms = [torch.ones_like(x), 2 * x - 1]
+    while len(terms) < 10:
+        terms.append(2 * terms[1] * terms[-1] - terms[-2])
+    return torch.stack(terms, -1)
+
+
+def powers(x, axis=-1):
+    return torch.stack([x**power for power in range(5)], axis)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: powers(100 + x).flatten(1) @ W.view(15, 2) / 1e8,
+        lambda x: torch.cat([x.tanh(), x.tanh() ** 2, x.sigmoid(), x.tanh(), x.tanh()], 1) @ W.view(15, 2),
+        lambda x: (powers(x.tanh()) * W[:, 0]).flatten(1) @ W.view(15, 2),
+        lambda x: powers(x.tanh(), 1) @ W[..., 0],
+        lambda x: powers(x.tanh()).view(-1, 5, 3) @ W[..., 0],
+        lambda x: (powers(x) * W[:, 0]).sum(-1) / (1 + powers(x)[..., 1:3].sum(-1).abs()),
+        lambda x: x[:, None].expand(-1, 5, -1) * x[..., None, :].expand(-1, 5, 3) + W[:, 0].T.expand(1, 5, 3),
+        lambda x: shifted_chebyshev(x.sigmoid()).flatten(1) @ W.view(30, 1),
+        lambda x: powers(x.view(-1, 3, 1) * W[:, 0], 1),
+    ],
+    ids=[
+        "unbounded", "two sources", "scaled", "not summed", "regrouped", "rational", "expanded", "cancelling",
+        "stacked",
+    ],
+)  # fmt: skip
+def test_what_only_resembles_a_basis_keeps_its_values(function, lowered):
+    x = reals(9, 3)
+    np.testing.assert_allclose(run_graph(lowered(function, (3,)), x), function(torch.tensor(x)), 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("target", [CPU, Target(npu=True)], ids=["cpu", "npu"])
+def test_a_basis_is_made_in_the_order_that_a_convolution_reads(target, lowered):
+    def function(x):
+        bumps = (-((x[..., None] - ORDERS / 4) ** 2)).exp()
+        return functional.conv1d(bumps.movedim(3, 2).flatten(1, 2), W.view(1, 15, 2))
+
+    graph, x = lowered(function, (3, 6), target), reals(3, 3, 6)
+    assert "Transpose" not in operators(graph)
+    np.testing.assert_allclose(run_graph(graph, x), function(torch.tensor(x)), atol=1e-5)
+
+
+@pytest.mark.parametrize("start", [0.0, 0.5])
+def test_only_a_state_of_zeros_is_left_out(start, lowered):
+    lstm = torch.nn.LSTM(3, 4, batch_first=True).requires_grad_(False)
+
+    def function(x):
+        state = torch.full_like(x[None, :, 0, :1], start).repeat(1, 1, 4)
+        return lstm(x, (state, state))[0]
+
+    graph, x = lowered(function, (2, 3)), reals(6, 2, 3)
+    assert ("Shape" in operators(graph)) == bool(start)
+    np.testing.assert_allclose(run_graph(graph, x), function(torch.tensor(x)), atol=1e-5)
+
+
 def cox_de_boor(x, knots, degree, closed=False):
     """The textbook's, along a new last axis: a term that divides by zero is dropped."""
     x = x[..., None]

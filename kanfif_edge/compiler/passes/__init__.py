@@ -12,11 +12,13 @@ from kanfif_edge.compiler.passes.chebyshev import lower_chebyshev
 from kanfif_edge.compiler.passes.cox_de_boor import lower_recursions
 from kanfif_edge.compiler.passes.einsum import lower_einsums
 from kanfif_edge.compiler.passes.fourier import lower_fourier_transforms
-from kanfif_edge.compiler.passes.hard_sigmoid import fuse_hard_sigmoids
 from kanfif_edge.compiler.passes.hazards import avoid_hazards
 from kanfif_edge.compiler.passes.infinities import clip_infinities
 from kanfif_edge.compiler.passes.opset11 import lower_to_opset11
+from kanfif_edge.compiler.passes.polynomials import respan_polynomials
+from kanfif_edge.compiler.passes.quicker import use_quicker_operators
 from kanfif_edge.compiler.passes.rows import stack_in_rows
+from kanfif_edge.compiler.passes.sizes import settle_sizes, skip_expansions
 from kanfif_edge.compiler.passes.subnormals import lift_subnormal_weights
 from kanfif_edge.compiler.passes.views import merge_views
 
@@ -29,13 +31,21 @@ _FOR_EVERY_TARGET: Passes = {
     "fourier": lower_fourier_transforms,
     "chebyshev": lower_chebyshev,
     "cox-de-boor": lower_recursions,
-    "rows": stack_in_rows,
-    "views": merge_views,
 }
+_LAYOUT: Passes = {"rows": stack_in_rows, "views": merge_views}
 OPTIMISATIONS = ("chebyshev", "cox-de-boor", "rows", "views")  # a baseline goes without
-CPU_PASSES: Passes = {**_FOR_EVERY_TARGET, "hard-sigmoid": fuse_hard_sigmoids}
+CPU_PASSES: Passes = {
+    **_FOR_EVERY_TARGET,
+    "sizes": settle_sizes,
+    "polynomials": respan_polynomials,
+    "expansions": skip_expansions,
+    **_LAYOUT,
+    "quicker": use_quicker_operators,
+    "last sizes": settle_sizes,
+}
 NPU_PASSES: Passes = {
     **_FOR_EVERY_TARGET,
+    **_LAYOUT,
     "hazards": avoid_hazards,
     "opset11": lower_to_opset11,
     "subnormals": lift_subnormal_weights,

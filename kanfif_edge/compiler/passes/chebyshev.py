@@ -6,10 +6,10 @@ import onnx_ir as ir
 from kanfif_edge.compiler.passes.editing import (
     Emitter,
     apply_rules,
+    bounds_within_one,
     constant_of,
     made_by,
     operand,
-    optional_constant,
     unviewed,
 )
 from kanfif_edge.compiler.tensors import dimensions, operands
@@ -80,12 +80,7 @@ def _is_column(x: ir.Value, angles: ir.Value, column: list[int | None]) -> bool:
 
 def _undefined_beyond_one(x: ir.Value, emit: Emitter) -> ir.Value:
     """acos is NaN there, so the model's answer is flagged. The polynomials alone would give a number."""
-    source = unviewed(x)
-    clip = made_by(source, "Clip")
-    bounds = [optional_constant(clip, index) for index in (1, 2)] if clip else [None]
-    if made_by(source, "Tanh", "Sigmoid", "Sin", "Cos", "Softsign") or all(
-        bound is not None and abs(bound) <= 1 for bound in bounds
-    ):
+    if bounds_within_one(unviewed(x)):
         return x
     return emit("Add", x, emit("Mul", emit("Sqrt", emit("Sub", 1.0, emit("Abs", x))), 0.0))
 

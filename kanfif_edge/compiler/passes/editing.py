@@ -143,6 +143,19 @@ def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
     return node.attributes[name].value if name in node.attributes else default
 
 
+def attributes_of(node: ir.Node) -> dict[str, Any]:
+    return {name: each.value for name, each in node.attributes.items()}
+
+
+def bounds_within_one(value: ir.Value) -> tuple[float, float] | None:
+    """The least and the greatest of `value`, if the operator that makes it keeps it within -1..1."""
+    if made_by(value, "Tanh", "Sigmoid", "Sin", "Cos", "Softsign"):
+        return (0 if made_by(value, "Sigmoid") else -1), 1
+    clip = made_by(value, "Clip")
+    low, high = (optional_constant(clip, index) if clip else None for index in (1, 2))
+    return None if low is None or high is None or low < -1 or high > 1 else (low.item(), high.item())
+
+
 def retype(value: ir.Value, dtype: ir.DataType) -> None:
     """Setting `value.dtype` would also change every clone, since clones share their type objects."""
     value.type = ir.TensorType(dtype)

@@ -7,10 +7,10 @@ import onnx_ir as ir
 import onnxscript.optimizer
 from onnx_ir.passes import common as passes
 
-from kanfif_edge.compiler.export import BATCH_AXIS, quietly
+from kanfif_edge.compiler.export import quietly
 from kanfif_edge.compiler.passes.editing import Emitter, attribute, constant_of, operand, redirect
 from kanfif_edge.compiler.probing import Probe, probe, tensors_in
-from kanfif_edge.compiler.tensors import dimensions, operands
+from kanfif_edge.compiler.tensors import BATCH_AXIS, dimensions, operands
 
 _SMALL = 4096  # elements in a constant that is always worth storing
 

@@ -1,0 +1,69 @@
+"""Settles what a graph for any batch size would otherwise work out on every call."""
+
+import re
+
+import numpy as np
+import onnx_ir as ir
+
+from kanfif_edge.compiler.passes.editing import Emitter, apply_rules, made_by, operand, tidy
+from kanfif_edge.compiler.probing import probe
+from kanfif_edge.compiler.tensors import BATCH_AXIS, dimensions, operands
+
+_FEW, _MORE = 2, 5  # batch sizes
+_SETTLED = re.compile(rf"(\d+\*)?{BATCH_AXIS}")
+_RECURRENT, _STATES = ("LSTM", "GRU", "RNN"), slice(5, 7)
+_BROADCASTING = ("Add", "Sub", "Mul", "Div")
+
+
+def settle_sizes(model: ir.Model) -> ir.Model:
+    """Gives each tensor its shape, and makes a constant of each that is the same at any batch size.
+
+    onnxruntime fuses some operators only where it can see that two tensors have one shape.
+    """
+    if all(_is_settled(value) for node in model.graph for value in node.outputs if value.uses()):
+        return model
+    model = model.clone()
+    few, more = probe(model, _FEW), probe(model, _MORE)
+    for node in list(model.graph):
+        # A recurrent operator starts from zero unless it is given a state.
+        for index, state in list(enumerate(node.inputs))[_STATES] if node.op_type in _RECURRENT else ():
+            if state in few.fixed and not few.fixed[state].any():
+                node.replace_input_with(index, None)
+    for node in list(model.graph):
+        emit = Emitter(node, tag="settled_")
+        for value in (each for each in node.outputs if each in few.shapes and not each.is_graph_output()):
+            value.shape = ir.Shape(map(_size, few.shapes[value], more.shapes[value]))
+            is_same = value in few.fixed and np.array_equal(few.fixed[value], more.fixed[value])
+            if is_same and any(user.outputs[0] not in few.fixed for user in value.consumers()):
+                value.replace_all_uses_with(emit.constant(few.fixed[value]))
+    return tidy(model)
+
+
+def _is_settled(value: ir.Value) -> bool:
+    sizes = [None] if value.shape is None else value.shape
+    return all(isinstance(size, int) or _SETTLED.fullmatch(str(size)) for size in sizes)
+
+
+def _size(few: int, more: int) -> int | str | None:
+    if few == more:
+        return few
+    if few * _MORE != more * _FEW:
+        return None
+    return BATCH_AXIS if few == _FEW else f"{few // _FEW}*{BATCH_AXIS}"
+
+
+def skip_expansions(model: ir.Model) -> ir.Model:
+    """Leaves to broadcasting what the model spelt out with `expand`."""
+    return apply_rules(model, dict.fromkeys(_BROADCASTING, _broadcast), "broadcast")
+
+
+def _broadcast(node: ir.Node, emit: Emitter) -> ir.Value | None:
+    given, sizes = operands(node), dimensions(node.outputs[0])
+    smaller = [operand(spread) if (spread := made_by(each, "Expand")) else each for each in given]
+    if smaller == given or not sizes or sizes.count(None) > 1 or any(each.shape is None for each in smaller):
+        return None
+    left, right = ([1] * (len(sizes) - len(dimensions(each))) + dimensions(each) for each in smaller)
+    if max(len(dimensions(each)) for each in smaller) < len(sizes):
+        return None
+    covered = all(size in pair for size, *pair in zip(sizes, left, right))
+    return emit(node.op_type, *smaller) if covered else None

@@ -41,7 +41,7 @@ def judge(
     if image.ndim not in (2, 3) or image.shape[-2] != side or side < SMALLEST_SIDE:
         raise InputError(f"{name} has shape {image.shape}. Give a square of {SMALLEST_SIDE} pixels or more.")
     bands = np.asarray(image, np.float32).reshape(-1, side, side)
-    doubted, is_warm_cored = _screen(bands, window)
+    doubted, is_warm_cored = _screen(bands.reshape(-1, side * side), _sampling(side), window)
     if not doubted and not is_warm_cored:
         return ()
     faults = {band: _fault(bands[band]) for band in doubted}
@@ -60,9 +60,13 @@ def judge(
 
 
 class _Sampling(NamedTuple):
-    pixels: np.ndarray  # flat indices: scattered points, then a neighbour of each, then a distant point
+    """Threes of pixels, by flat index: those at scattered points, in squares of the points, and in lines."""
+
+    threes: np.ndarray  # (3, N); a point goes with a neighbour and a distant point
     excess: np.ndarray  # weighs their differences, to above zero in a rough picture
     core: np.ndarray  # weighs the points, to above zero where the middle is the warmer
+    wholes: np.ndarray  # (N, side): all of the square or line that each three is from
+    first_line: int
 
 
 @lru_cache(maxsize=8)
@@ -70,34 +74,40 @@ def _sampling(side: int) -> _Sampling:
     steps = ((np.arange(_POINTS) + 0.5) * (side - 1) / _POINTS).astype(int)
     rows, columns = (axis.ravel() for axis in np.meshgrid(steps, steps, indexing="ij"))
     points = rows * side + columns
-    distant = np.roll(points, 3 * _POINTS + 3)
+    corners = np.arange(len(points) - _POINTS - 1)[:, None] + np.resize([0, 1, _POINTS, _POINTS + 1], side)
+    pixels = np.arange(side * side).reshape(side, side)
+    lines = np.concatenate([pixels, pixels.T])
+    near_and_far = np.stack([points, points + side + 1, np.roll(points, 3 * _POINTS + 3)], 1)
+    threes = np.concatenate(
+        [near_and_far, points[corners[:, :3]], lines[:, [side // 8, side // 2, -side // 4]]]
+    )
+    excess = np.zeros((2, len(threes)), np.float32)
+    excess[:, : len(points)] = np.array([[1], [-_DOUBTFUL_ROUGHNESS]])
     core = np.hypot(rows - side / 2, columns - side / 2) < side / 2
+    wholes = np.concatenate([np.resize(points, (len(points), side)), points[corners], lines])
     return _Sampling(
-        np.stack([points, points + side + 1, distant]),
-        np.repeat(np.array([1, -_DOUBTFUL_ROUGHNESS], np.float32), len(points)),
+        threes.T.copy(),
+        excess.ravel(),
         (core - core.mean()).astype(np.float32),
+        wholes,
+        len(threes) - len(lines),
     )
 
 
-def _screen(bands: np.ndarray, window: int) -> tuple[list[int], bool]:
-    """The bands that may be damaged, and whether the window band may be inverted."""
-    count, side, _ = bands.shape
-    sampling = _sampling(side)
-    values = bands.reshape(count, -1).take(sampling.pixels, axis=1)
-    points = values[:, 0]
-    doubted = np.abs(values[:, 1:] - values[:, :1]).reshape(count, -1).dot(sampling.excess) >= 0
+def _screen(bands: np.ndarray, sampling: _Sampling, window: int) -> tuple[list[int], bool]:
+    """Which of the flattened bands may be damaged, and whether the window band may be inverted."""
+    values = bands.take(sampling.threes, axis=1, mode="wrap")  # which spares the check of each index
+    points, steps = values[:, 0, : _POINTS**2], np.abs(values[:, 1:] - values[:, :1])
+    doubted = steps.reshape(len(bands), -1).dot(sampling.excess) >= 0
     if np.count_nonzero(points) < points.size:  # zero is the usual fill value
         doubted |= (points == 0).any(axis=1)
-    level = points[:, 1:] == points[:, :-1]
-    if np.count_nonzero(level):  # a hole levels a square of points; so does clear sea, which is the warmest
-        below = points[:, _POINTS:-1]
-        square = level[:, _POINTS:] & level[:, :-_POINTS] & (below == points[:, : -_POINTS - 1])
-        doubted |= (square & (below < points.max(axis=1, keepdims=True))).any(axis=1)
-    for lines in (bands, bands.transpose(0, 2, 1)):
-        level = lines[:, :, side // 8] == lines[:, :, side // 2]
-        if np.count_nonzero(level):
-            band, line = level.nonzero()
-            doubted[band[_are_lost(lines[band, line])]] = True
+    level = steps[:, 0] + steps[:, 1] == 0
+    if np.count_nonzero(level):
+        band, three = np.divmod(np.flatnonzero(level), level.shape[1])
+        wholes = bands.take(sampling.wholes[three] + bands.shape[1] * band[:, None])
+        # A hole levels a square of points; so does clear sea, which is the warmest.
+        is_odd = (three >= sampling.first_line) | (wholes[:, 0] < points.max(axis=1)[band])
+        doubted[band[_are_lost(wholes) & is_odd]] = True
     return doubted.nonzero()[0].tolist(), bool(points[window].dot(sampling.core) > 0)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Callable, Tuple
+
 import numpy as np
 
 from kanfif_edge.errors import InputError
@@ -14,6 +16,8 @@ _ROUNDING = 1e-6  # a value at the end of its range is inside it, whichever way 
 SCALED_IMAGE = (-1.0, 2.0)
 _ONE_AS_BITS = int(np.float32(1).view(np.uint32))
 _LON = TRACK_FEATURES.index("lon")
+
+_Judge = Callable[[int, np.ndarray], Tuple[str, ...]]
 
 
 def check_track(track: np.ndarray) -> None:
@@ -38,6 +42,10 @@ def _low_and_width(spans: list[Range]) -> tuple[np.ndarray, np.ndarray]:
         np.array([span.min for span in spans], np.float32),
         np.array([span.max - span.min for span in spans], np.float32),
     )
+
+
+def _seems_kelvin(pixel: float) -> bool:
+    return pixel > SCALED_IMAGE[1]
 
 
 def _all_within_unit(array: np.ndarray) -> bool:
@@ -66,26 +74,23 @@ class Scaler:
             flags[sample] += (f"{TRACK_FEATURES[feature]}_out_of_range",)
         return scaled
 
-    def image(self, image: np.ndarray, flags: Flags) -> np.ndarray:
-        frames, is_changed = [], False
-        for sample, given in enumerate(image):
-            seems_kelvin = self._kelvin is not None and given[0, 0, 0] > SCALED_IMAGE[1]
-            frame = self._from_kelvin(given) if seems_kelvin else given
+    def image(self, image: np.ndarray, flags: Flags, judge: _Judge | None = None) -> np.ndarray:
+        """`judge` gives more flags for a sample's number and scaled frame, while that is in the cache."""
+        limits, firsts = self._kelvin, image[:, 0, 0, 0].tolist()
+        scaled = np.empty_like(image) if limits and any(map(_seems_kelvin, firsts)) else image
+        for sample, first in enumerate(firsts):
+            frame = scaled[sample]
+            if limits and _seems_kelvin(first):
+                np.subtract(image[sample], limits[0][:, None, None], out=frame)
+                frame /= limits[1][:, None, None]
+            elif scaled is not image:
+                frame[...] = image[sample]
             if not _all_within_unit(frame):
-                self._check_unit("image" if len(image) == 1 else f"image[{sample}]", given)
+                self._check_unit("image" if len(image) == 1 else f"image[{sample}]", image[sample])
                 if frame.min() < -_ROUNDING or frame.max() > 1 + _ROUNDING:
                     flags[sample] += ("image_out_of_range",)
-            frames.append(frame)
-            is_changed = is_changed or seems_kelvin
-        if not is_changed:
-            return image
-        return frames[0][None] if len(frames) == 1 else np.stack(frames)
-
-    def _from_kelvin(self, frame: np.ndarray) -> np.ndarray:
-        assert self._kelvin is not None
-        coldest, width = self._kelvin
-        scaled = frame - coldest[:, None, None]
-        scaled /= width[:, None, None]
+            if judge:
+                flags[sample] += judge(sample, frame)
         return scaled
 
     def _check_unit(self, name: str, frame: np.ndarray) -> None:

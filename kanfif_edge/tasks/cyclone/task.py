@@ -61,12 +61,14 @@ class CycloneTask(Task):
     def encode(self, inputs: Mapping[str, Any]) -> tuple[list[np.ndarray], Flags]:
         track, image = self.checked(inputs)
         flags: Flags = [()] * len(track)
-        feeds = [self._scaler.track(track, flags), self._scaler.image(image, flags)]
-        for sample, rows in enumerate(track.tolist()):
-            index = f"[{sample}]" if len(flags) > 1 else ""
-            flags[sample] += judge_track(rows, f"track{index}")
-            flags[sample] += judge(feeds[1][sample], WINDOW_CHANNEL, f"image{index}", VAPOUR_CHANNEL)
-        return feeds, flags
+        scaled_track, rows = self._scaler.track(track, flags), track.tolist()
+
+        def damage(sample: int, frame: np.ndarray) -> tuple[str, ...]:
+            index = f"[{sample}]" if len(rows) > 1 else ""
+            found = judge_track(rows[sample], f"track{index}")
+            return found + judge(frame, WINDOW_CHANNEL, f"image{index}", VAPOUR_CHANNEL)
+
+        return [scaled_track, self._scaler.image(image, flags, damage)], flags
 
     def feeds(self, inputs: Mapping[str, Any]) -> list[np.ndarray]:
         track, image = self.checked(inputs)

@@ -2,6 +2,7 @@
 
 import gzip
 import shutil
+import zlib
 from datetime import datetime
 
 import h5py
@@ -32,6 +33,15 @@ def scene(original, tmp_path):
 def entry(path):
     (only,) = TASK.scan(path).entries
     return only
+
+
+def reason_against(path):
+    found = entry(path)
+    if isinstance(found, Skipped):
+        return found.reason
+    with pytest.raises(InputError) as refusal:
+        found.read()
+    return str(refusal.value)
 
 
 def encoded(inputs):
@@ -73,6 +83,10 @@ def test_a_synthetic_file_is_netcdf_and_its_masked_arrays_are_inputs(scene):
         {"_FillValue": -9999.0},
         {"dtype": "float64", "_FillValue": np.nan},
         {"dtype": "int16", "scale_factor": 0.25, "add_offset": 10.0, "_FillValue": -32768},
+        {"dtype": "int16", "scale_factor": 0.25, "_FillValue": -32768, "zlib": True},
+        {"zlib": True, "shuffle": False},
+        {"zlib": True, "chunksizes": (2, 60, 240, 1)},
+        {"zlib": True, "fletcher32": True},
     ],
 )
 def test_a_file_saved_again_by_xarray_reads_the_same(scene, tmp_path, encoding):
@@ -82,6 +96,27 @@ def test_a_file_saved_again_by_xarray_reads_the_same(scene, tmp_path, encoding):
     again = entry(tmp_path / "b.NC")
     assert again.key[1:] == entry(scene).key[1:]
     np.testing.assert_array_equal(encoded(again.read()), encoded(entry(scene).read()))
+
+
+@pytest.mark.parametrize("frames_a_chunk", [1, 3, 4])
+@pytest.mark.parametrize("dtype", ["<f4", ">f4", "<f8"])
+def test_the_last_frame_is_found_in_any_chunk(scene, frames_a_chunk, dtype):
+    values = np.random.default_rng(0).normal(size=(4, 120, 240, 2)).astype(dtype)
+    with h5py.File(scene, "a") as file:
+        del file["KDP"]
+        chunks = (frames_a_chunk, 120, 240, 2)
+        file.create_dataset("KDP", data=values, chunks=chunks, shuffle=True, compression=1)
+    np.testing.assert_array_equal(entry(scene).read()["KDP"], values[-1:].astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    "change", [lambda whole: whole[:-4], lambda whole: whole * 100], ids=["short", "long"]
+)
+@pytest.mark.parametrize("cut", [None, -2])
+def test_a_chunk_of_another_size_is_refused(scene, change, cut):
+    with h5py.File(scene, "a") as file:
+        file["KDP"].id.write_direct_chunk((3, 0, 0, 0), zlib.compress(change(bytes(230_400)), 1)[:cut])
+    assert "KDP does not end where it should" in reason_against(scene)
 
 
 def test_without_an_ef_number_the_last_frame_gives_the_label(scene):
@@ -105,19 +140,19 @@ def test_without_an_ef_number_the_last_frame_gives_the_label(scene):
         ("time", np.array([b"a"] * 4), "as numbers"),
     ],
 )
-def test_a_file_in_another_layout_is_skipped_with_the_reason(scene, name, replacement, reason):
+def test_a_file_in_another_layout_is_refused_with_the_reason(scene, name, replacement, reason):
     with h5py.File(scene, "a") as file:
         del file[name]
         if replacement is not None:
             file[name] = replacement
-    assert reason in entry(scene).reason
+    assert reason in reason_against(scene)
 
 
 def test_a_variable_kept_in_another_file_is_not_followed(scene, original):
     with h5py.File(scene, "a") as file:
         del file["VEL"]
         file["VEL"] = h5py.ExternalLink(original, "VEL")
-    assert "does not hold the variable VEL" in entry(scene).reason
+    assert "does not hold the variable VEL" in reason_against(scene)
 
 
 def test_damage_is_reported_file_by_file(scene, tmp_path):

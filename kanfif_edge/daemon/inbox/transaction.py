@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import zlib
 from copy import copy
 from pathlib import Path
 from typing import Any, Callable, Iterable, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from kanfif_edge.daemon.journal import SUSPECT, Key, Receipt, Recorder, Result
 from kanfif_edge.daemon.journal.entries import time_now
@@ -140,5 +140,5 @@ def checksum_of(arrays: Iterable[np.ndarray]) -> int:
     """Of the values that the model sees, so that one sample matches itself in any file form."""
     checksum = 0
     for array in arrays:
-        checksum = zlib.crc32(np.ascontiguousarray(array, np.float32).data, checksum)
+        checksum = zlib_ng.crc32(np.ascontiguousarray(array, np.float32).data, checksum)
     return checksum

@@ -86,7 +86,7 @@ def _ef_number(tornadic: bool) -> int:
 
 
 def _add(file: h5py.File, name: str, values: np.ndarray, units: str, axes: tuple[str, ...]) -> Any:
-    packing = {"chunks": (1, *values.shape[1:]), "compression": 1} if values.ndim > 2 else {}
+    packing = {"chunks": (1, *values.shape[1:]), "compression": 1, "shuffle": True} if values.ndim > 2 else {}
     variable = file.create_dataset(name, data=values, **packing)
     variable.attrs["units"] = np.bytes_(units)
     for dimension, axis in zip(variable.dims, axes):

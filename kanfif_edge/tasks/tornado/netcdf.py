@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import zlib
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.hdf import cf_time
@@ -22,7 +22,16 @@ UNLABELLED = "It has no label. Give it ef_number, or frame_labels of 0 or 1."
 _OPENING_BYTES = 4096
 _CFRADIAL = ("sweep_start_ray_index", "sweep_group_name")  # in its versions 1 and 2
 _DEFAULT_FILL = 9.969209968386869e36  # netCDF's own, for a variable that names none
-_DAMAGE = (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError, IndexError, MemoryError)
+_DAMAGE = (
+    OSError,
+    LookupError,
+    ValueError,
+    TypeError,
+    RuntimeError,
+    OverflowError,
+    MemoryError,
+    zlib_ng.error,
+)
 
 
 class Header(NamedTuple):
@@ -42,8 +51,6 @@ class Header(NamedTuple):
 def read_header(path: Path) -> Header:
     with _opened(path) as file:
         time = _variable(file, "time", (None,))
-        for name in (*SPANS, MASK):
-            _variable(file, name, (len(time), *FRAME_SHAPE))
         frame_label = None
         if "frame_labels" in file:
             frame_label = {0: False, 1: True}.get(_variable(file, "frame_labels", time.shape)[-1].item())
@@ -53,12 +60,13 @@ def read_header(path: Path) -> Header:
 
 
 def read_frame(path: Path) -> Arrays:
-    """`predict`'s inputs for the newest frame, in physical units, with missing gates at -999."""
+    """`predict`'s inputs for the newest frame, in physical units, with missing gates at -999 or NaN."""
     with _opened(path) as file:
-        frame = {name: _physical(_variable(file, name, (None, *FRAME_SHAPE))) for name in SPANS}
-        frame[MASK] = _variable(file, MASK, (None, *FRAME_SHAPE))[-1]
+        shape = (len(_variable(file, "time", (None,))), *FRAME_SHAPE)
+        frame = {name: _physical(_variable(file, name, shape)) for name in SPANS}
+        frame[MASK] = _last_frame(_variable(file, MASK, shape))
         frame[LIMITS] = _variable(file, LIMITS, (2,))[...]
-        return {name: values.astype(np.float32)[None] for name, values in frame.items()}
+        return {name: np.asarray(values, np.float32)[None] for name, values in frame.items()}
 
 
 @contextmanager
@@ -91,8 +99,8 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _refuse_other_radar(name: str, opening: bytes) -> None:
-    with suppress(zlib.error):  # the archive's older files are gzipped
-        opening = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(opening, len(opening))
+    with suppress(zlib_ng.error):  # the archive's older files are gzipped
+        opening = zlib_ng.decompressobj(16 + zlib_ng.MAX_WBITS).decompress(opening, len(opening))
     if opening.startswith((b"AR2V", b"ARCHIVE2")):
         raise _not_tornet(name, "a NEXRAD Level II")
     if opening.startswith(b"CDF") and b"radial" in opening.lower():
@@ -110,8 +118,12 @@ def _variable(file: Any, name: str, shape: tuple[int | None, ...]) -> Any:
     """A numeric variable, stored in this file. None in `shape` is the number of frames."""
     import h5py
 
-    variable = file[name] if isinstance(file.get(name, getlink=True), h5py.HardLink) else None
-    if not isinstance(variable, h5py.Dataset) or variable.is_virtual or variable.external:
+    # Through the low-level calls, which take half the time of `file[name]`.
+    links, key = file.id.links, name.encode()
+    is_here = links.exists(key) and links.get_info(key).type == h5py.h5l.TYPE_HARD
+    stored = h5py.h5o.open(file.id, key) if is_here else None
+    variable = h5py.Dataset(stored, readonly=True) if isinstance(stored, h5py.h5d.DatasetID) else None
+    if variable is None or variable.is_virtual or variable.external:
         raise InputError(f"The file does not hold the variable {name}. Give a file in TorNet's layout.")
     found: tuple[int, ...] = variable.shape or ()
     if len(found) != len(shape) or any(want not in (None, size) for want, size in zip(shape, found)):
@@ -127,15 +139,39 @@ def _variable(file: Any, name: str, shape: tuple[int | None, ...]) -> Any:
 
 
 def _attribute(owner: Any, name: str, default: Any) -> Any:
-    value = np.ravel(owner.attrs.get(name, default)).tolist()[0]
+    attributes = owner.attrs
+    value = np.ravel(attributes[name]).tolist()[0] if name in attributes else default  # `get` is slower
     return value.decode() if isinstance(value, bytes) else value
 
 
+def _last_frame(variable: Any) -> np.ndarray:
+    """TorNet's frames lie whole in shuffled, deflated chunks. HDF5 takes five times as long to unpack one."""
+    from h5py import h5t, h5z
+
+    settings, dtype, chunk = variable.id.get_create_plist(), variable.dtype, variable.chunks
+    filters = [settings.get_filter(index)[0] for index in range(settings.get_nfilters())]
+    is_as_tornets = filters == [h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE] and chunk[1:] == FRAME_SHAPE
+    if not is_as_tornets or variable.id.get_type() != h5t.py_create(dtype):
+        return variable[-1]
+    last = len(variable) - 1
+    skipped_filters, packed = variable.id.read_direct_chunk((last - last % chunk[0], 0, 0, 0))
+    if skipped_filters:
+        return variable[-1]
+    inflater, size = zlib_ng.decompressobj(), dtype.itemsize * int(np.prod(chunk))
+    shuffled = np.frombuffer(inflater.decompress(packed, size + 1), np.uint8)
+    if not inflater.eof or len(shuffled) != size:
+        raise ValueError(f"{variable.name[1:]} does not end where it should")
+    planes = shuffled.reshape(dtype.itemsize, *chunk)[:, last % chunk[0]]  # one for each byte of a number
+    return np.stack(list(planes), -1).view(dtype)[..., 0]
+
+
 def _physical(variable: Any) -> np.ndarray:
-    stored = variable[-1]
-    fills = {_attribute(variable, name, _DEFAULT_FILL) for name in ("_FillValue", "missing_value")}
+    stored, named = _last_frame(variable), set(variable.attrs)
+    fills = {_attribute(variable, name, None) for name in named & {"_FillValue", "missing_value"}}
+    if fills == {FILL} and not named & {"scale_factor", "add_offset"}:  # as TorNet has it
+        return stored
     values = stored * _attribute(variable, "scale_factor", 1.0) + _attribute(variable, "add_offset", 0.0)
-    return np.where(np.isnan(stored) | np.isin(stored, list(fills)), FILL, values)
+    return np.where(np.isin(stored, [*fills, _DEFAULT_FILL]), FILL, values)
 
 
 def _newest(time: Any) -> datetime:

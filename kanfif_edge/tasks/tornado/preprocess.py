@@ -33,15 +33,18 @@ def preprocess(frame: Mapping[str, np.ndarray], pipeline: Pipeline, out: np.ndar
     ranges = gate_ranges(frame[LIMITS])
     fields = {name: _scaled(name, frame[name]) for name in SPANS}
     # Where there is no echo, TorNet's ZDR holds the bottom of its scale in place of the fill value.
-    fields["ZDR"][np.isnan(fields["DBZ"])] = np.nan
-    flags = [f"no_{name}" for name in ("DBZ", "VEL") if np.isnan(fields[name]).all()]
+    np.putmask(fields["ZDR"], np.isnan(fields["DBZ"]), np.nan)
+    largest = {name: np.fmax.reduce(np.abs(field), axis=None) for name, field in fields.items()}
+    flags = [f"no_{name}" for name in ("DBZ", "VEL") if np.isnan(largest[name])]
     for index, (name, field) in enumerate(fields.items()):
-        if (np.abs(field) > CLIP).any():
+        if largest[name] > CLIP:
+            if np.isinf(frame[name]).any():
+                raise InputError(f"{name} holds infinite values. Mark missing gates with NaN or {FILL:.0f}.")
             flags.append(f"{name}_clipped")
             np.clip(field, -CLIP, CLIP, out=field)
-        if pipeline == "v2":
-            field = filtered(name, field, ranges)
-        out[index * SWEEPS : (index + 1) * SWEEPS] = np.where(np.isnan(field), BACKGROUND, field)
+        planes = out[index * SWEEPS : (index + 1) * SWEEPS]
+        planes[...] = filtered(name, field, ranges) if pipeline == "v2" else field
+        np.putmask(planes, np.isnan(field), BACKGROUND)
     if pipeline == "v2":
         out[MASK_CHANNEL] = np.maximum(frame[MASK][..., 0], frame[MASK][..., 1])
         out[RANGE_CHANNEL] = _NEAREST_METRES / np.maximum(ranges, _NEAREST_METRES)
@@ -49,11 +52,9 @@ def preprocess(frame: Mapping[str, np.ndarray], pipeline: Pipeline, out: np.ndar
 
 
 def _scaled(name: str, values: np.ndarray) -> np.ndarray:
-    if np.isinf(values).any():
-        raise InputError(f"{name} holds infinite values. Mark missing gates with NaN or {FILL:.0f}.")
     low, high = SPANS[name]
     field = values.transpose(2, 0, 1).copy()
-    field[field == FILL] = np.nan
+    np.putmask(field, field == FILL, np.nan)
     field -= (low + high) / 2
     field /= (high - low) / 2
     return field

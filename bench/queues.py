@@ -32,7 +32,25 @@ def run(samples=200, inferences=100_000):
             _overlap(model, sample, samples)
             board.set(delay_ms=0)
             _memory(model, sample, inferences)
+        board.set(instant=True)
+        _own_work(
+            {"KAN-FIF": model.bundle.path, "kanfif-onboard": board.build(subjects.onboard_bundle(), name="b")}
+        )
     _round_trip(sample)
+
+
+def _own_work(bundles):
+    rows = []
+    for name, bundle in bundles.items():
+        with kanfif_edge.load(bundle, "npu") as model:
+            sample = model.task.example_inputs(1, seed=9)
+            calls = {
+                "predict": partial(model.predict, **sample),
+                "checks": partial(model.encoder.encode, sample),
+            }
+            rows.append([name, *(1e3 * each for each in interleaved(calls).values()), 0.08])
+    header = ["Model", "`predict`, ms", "Its checks and scaling, ms", "Target"]
+    show("Our own work around an NPU call, with a stand-in that takes no time", header, rows)
 
 
 def _overlap(model, sample, count):

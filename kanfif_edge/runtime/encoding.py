@@ -26,10 +26,14 @@ class Encoder:
         self._range_guard = bundle.manifest.form(device.form).range_guard() if device.fp16 else None
 
     def encode(self, inputs: Mapping[str, Any]) -> tuple[list[np.ndarray], Flags]:
-        """The task's `encode`, with the flags that come from the model and the device."""
-        feeds, flags = self.task.encode(inputs)
+        feeds, flags = self.task.scale(inputs)
+        return feeds, self.judge(feeds, flags)
+
+    def judge(self, feeds: list[np.ndarray], flags: Flags) -> Flags:
+        """The task's `judge`, with the flags that come from the model and the device."""
+        flags = self.task.judge(feeds, flags)
         if self._range_guard:
             flags = self._range_guard(feeds, flags)
         if self._is_synthetic:
             flags = [(*own, SYNTHETIC_MODEL) for own in flags]
-        return feeds, flags
+        return flags

@@ -47,10 +47,15 @@ class Model:
         queue = self.queue
         if length_hint(next(iter(inputs.values()), None)) > queue.batch:
             return self._pipeline.predict(inputs)
-        feeds, flags = self.encoder.encode(inputs)
-        return self.task.decode(
-            queue.receive(queue.send(feeds)) if flags else empty_outputs(self.task), flags
-        )
+        feeds, flags = self.task.scale(inputs)
+        if not flags:
+            return self.task.decode(empty_outputs(self.task), flags)
+        call = queue.send(feeds)
+        try:
+            flags = self.encoder.judge(feeds, flags)  # while a worker computes
+        finally:
+            outputs = queue.receive(call)
+        return self.task.decode(outputs, flags)
 
     def submit(self, **inputs: Any) -> Future[Prediction]:
         """`predict` in the background; the future holds any error. The arrays are free again on return.

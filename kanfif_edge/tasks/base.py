@@ -16,6 +16,8 @@ Shape = Tuple[int, ...]
 Arrays = Dict[str, np.ndarray]
 Flags = List[Tuple[str, ...]]
 
+_HALF_INFINITY = 0x7C00
+
 
 class Prediction(Dict[str, np.ndarray]):
     """Outputs by name, in physical units. `flags[i]` holds the warnings about sample i."""
@@ -106,9 +108,17 @@ class Task(ABC):
     def scan(self, path: Path) -> Scan:
         """The work in a file or folder. Bulk data is read only by each item's `read`."""
 
+    def scale(self, inputs: Mapping[str, Any]) -> tuple[list[np.ndarray], Flags]:
+        """The first part of `encode`: all that the graph must wait for."""
+        return self.encode(inputs)
+
+    def judge(self, feeds: Sequence[np.ndarray], flags: Flags) -> Flags:
+        """The rest of `encode`, which only flags or refuses samples, and so may run beside the graph."""
+        return flags
+
     def feeds(self, inputs: Mapping[str, Any]) -> list[np.ndarray]:
-        """`encode`'s graph inputs for a stored reference, which need not look like a real observation."""
-        return self.encode(inputs)[0]
+        """The graph inputs for a stored reference, which need not look like a real observation."""
+        return self.scale(inputs)[0]
 
     def input_scale(self) -> dict[str, Any]:
         """The constants that senders scale their inputs by. If they change, so does a file's meaning."""
@@ -142,7 +152,17 @@ def _batch_of(name: str, value: Any, shape: Shape) -> np.ndarray:
         hint = f" Add the batch axis with {name}[None]." if array.shape == shape else ""
         wanted = ", ".join(map(str, ("N", *shape)))
         raise InputError(f"{name} has shape {array.shape}, but must be ({wanted}).{hint}")
-    return np.ascontiguousarray(array, np.float32)
+    return _widened(array) if array.dtype == np.float16 else np.ascontiguousarray(array, np.float32)
+
+
+def _widened(halves: np.ndarray) -> np.ndarray:
+    """Pictures are often stored as float16, which NumPy converts five times as slowly as this."""
+    bits = halves.view(np.uint16)
+    if bits.max(initial=0) >= _HALF_INFINITY:  # or NaN, or negative
+        return np.ascontiguousarray(halves, np.float32)
+    values = np.left_shift(bits, 13, dtype=np.uint32, order="C").view(np.float32)
+    values *= np.float32(2.0**112)  # the exponents' biases are 15 and 127
+    return values
 
 
 def require_finite(name: str, array: np.ndarray) -> None:

@@ -31,6 +31,7 @@ DEFAULTS = {
     "once": False,  # whether the fault clears itself when it strikes
     "delay_ms": 0,  # added to each call, holding the GIL
     "memoize": False,  # answer inputs seen before without computing, so that a call costs only its delay
+    "instant": False,  # the same for ais_bench from its next load, without even a copy or a fault
     "driver": "OK",  # npu-smi's health column, or `refuse` for a failure
     "temperature_c": 51,
     "power_w": 8.2,

@@ -40,3 +40,11 @@ def test_what_the_chip_cannot_hold_is_flagged_and_nan_is_refused():
     assert result.flags == [("x_beyond_fp16",), ("output_not_finite",)]
     with pytest.raises(InputError, match="NaN"):
         TASK.encode({"x": [[np.nan, 0, 0]]})
+
+
+@pytest.mark.parametrize("stop", [0x7C00, 0x7C01, 0x10000], ids=["positive", "infinite", "any"])
+def test_every_float16_is_taken_at_its_value(stop):
+    halves = np.arange(stop, dtype=np.uint16).view(np.float16).repeat(2).reshape(-1, 2).copy("F")[::-1]
+    (taken,) = TensorTask({"x": (2,)}, {"y": ()}).checked({"x": halves})
+    assert taken.flags.c_contiguous and taken.dtype == np.float32
+    np.testing.assert_array_equal(taken, halves.astype(np.float32))

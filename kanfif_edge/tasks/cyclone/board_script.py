@@ -31,17 +31,10 @@ class BoardScriptTask(CycloneTask):
     def settings(self) -> dict[str, Any]:
         return {**super().settings(), "board_script": True}
 
-    def encode(self, inputs: Mapping[str, Any]) -> tuple[list[np.ndarray], Flags]:
-        feeds, flags = super().encode(inputs)
-        return self._as_in_the_script(feeds), flags
-
-    def feeds(self, inputs: Mapping[str, Any]) -> list[np.ndarray]:
-        return self._as_in_the_script(super().feeds(inputs))
+    def scale(self, inputs: Mapping[str, Any]) -> tuple[list[np.ndarray], Flags]:
+        ((track, image), flags), (gain, shift) = super().scale(inputs), self.track_to_model
+        return [(track - shift) / gain, image], flags
 
     def decode(self, outputs: Sequence[np.ndarray], flags: Flags) -> Prediction:
         scaled = [(output - shift) / gain for output, gain, shift in zip(outputs, *self.outputs_to_script)]
         return super().decode(scaled, flags)
-
-    def _as_in_the_script(self, feeds: list[np.ndarray]) -> list[np.ndarray]:
-        gain, shift = self.track_to_model
-        return [(feeds[0] - shift) / gain, feeds[1]]

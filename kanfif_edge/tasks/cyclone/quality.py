@@ -19,6 +19,7 @@ SMALLEST_SIDE = 16
 
 _FLAT, _NOISE = "one flat value", "noise"
 _POINTS = 8  # sampled along each side
+_SQUARES = _POINTS**2 - _POINTS - 1
 # Roughness is how much neighbouring pixels differ, as a share of how much distant ones do. Noise has 1.
 _DOUBTFUL_ROUGHNESS, _NOISY_ROUGHNESS, _NOISE_ROUGHNESS = 0.4, 0.55, 0.85
 _SMALLEST_PART = 0.01  # of the frame, for a hole or for all that is not one flat value
@@ -60,38 +61,29 @@ def judge(
 
 
 class _Sampling(NamedTuple):
-    """Threes of pixels, by flat index: those at scattered points, in squares of the points, and in lines."""
+    """Pixels by flat index, in threes: at scattered points, in squares of those points, and in lines."""
 
     threes: np.ndarray  # (3, N); a point goes with a neighbour and a distant point
     excess: np.ndarray  # weighs their differences, to above zero in a rough picture
     core: np.ndarray  # weighs the points, to above zero where the middle is the warmer
-    wholes: np.ndarray  # (N, side): all of the square or line that each three is from
-    first_line: int
+    lines: np.ndarray  # every row, then every column
 
 
 @lru_cache(maxsize=8)
 def _sampling(side: int) -> _Sampling:
     steps = ((np.arange(_POINTS) + 0.5) * (side - 1) / _POINTS).astype(int)
     rows, columns = (axis.ravel() for axis in np.meshgrid(steps, steps, indexing="ij"))
-    points = rows * side + columns
-    corners = np.arange(len(points) - _POINTS - 1)[:, None] + np.resize([0, 1, _POINTS, _POINTS + 1], side)
-    pixels = np.arange(side * side).reshape(side, side)
+    points, pixels = rows * side + columns, np.arange(side * side).reshape(side, side)
     lines = np.concatenate([pixels, pixels.T])
-    near_and_far = np.stack([points, points + side + 1, np.roll(points, 3 * _POINTS + 3)], 1)
-    threes = np.concatenate(
-        [near_and_far, points[corners[:, :3]], lines[:, [side // 8, side // 2, -side // 4]]]
-    )
-    excess = np.zeros((2, len(threes)), np.float32)
-    excess[:, : len(points)] = np.array([[1], [-_DOUBTFUL_ROUGHNESS]])
+    threes = [
+        [points, points + side + 1, np.roll(points, 3 * _POINTS + 3)],
+        [points[start : start + _SQUARES] for start in (0, 1, _POINTS)],
+        lines[:, [side // 8, side // 2, -side // 4]].T,
+    ]
+    excess = np.zeros((2, len(points) + _SQUARES + len(lines)), np.float32)
+    excess[0, : len(points)], excess[1, : len(points)] = 1, -_DOUBTFUL_ROUGHNESS
     core = np.hypot(rows - side / 2, columns - side / 2) < side / 2
-    wholes = np.concatenate([np.resize(points, (len(points), side)), points[corners], lines])
-    return _Sampling(
-        threes.T.copy(),
-        excess.ravel(),
-        (core - core.mean()).astype(np.float32),
-        wholes,
-        len(threes) - len(lines),
-    )
+    return _Sampling(np.hstack(threes), excess.ravel(), (core - core.mean()).astype(np.float32), lines)
 
 
 def _screen(bands: np.ndarray, sampling: _Sampling, window: int) -> tuple[list[int], bool]:
@@ -102,12 +94,14 @@ def _screen(bands: np.ndarray, sampling: _Sampling, window: int) -> tuple[list[i
     if np.count_nonzero(points) < points.size:  # zero is the usual fill value
         doubted |= (points == 0).any(axis=1)
     level = steps[:, 0] + steps[:, 1] == 0
-    if np.count_nonzero(level):
-        band, three = np.divmod(np.flatnonzero(level), level.shape[1])
-        wholes = bands.take(sampling.wholes[three] + bands.shape[1] * band[:, None])
-        # A hole levels a square of points; so does clear sea, which is the warmest.
-        is_odd = (three >= sampling.first_line) | (wholes[:, 0] < points.max(axis=1)[band])
-        doubted[band[_are_lost(wholes) & is_odd]] = True
+    squares, lines = level[:, _POINTS**2 :][:, :_SQUARES], level[:, -len(sampling.lines) :]
+    if np.count_nonzero(squares):  # a hole levels a square; so does clear sea, which is the warmest
+        last = points[:, -_SQUARES:]
+        holes = squares & (last == points[:, :_SQUARES]) & (last < points.max(axis=1, keepdims=True))
+        doubted |= holes.any(axis=1)
+    if np.count_nonzero(lines):
+        band, line = np.divmod(lines.ravel().nonzero()[0], len(sampling.lines))
+        doubted[band[_are_lost(bands[band[:, None], sampling.lines[line]])]] = True
     return doubted.nonzero()[0].tolist(), bool(points[window].dot(sampling.core) > 0)
 
 

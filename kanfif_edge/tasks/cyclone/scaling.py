@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Callable, Tuple
+from typing import Sized
 
 import numpy as np
 
@@ -16,8 +16,6 @@ _ROUNDING = 1e-6  # a value at the end of its range is inside it, whichever way 
 SCALED_IMAGE = (-1.0, 2.0)
 _ONE_AS_BITS = int(np.float32(1).view(np.uint32))
 _LON = TRACK_FEATURES.index("lon")
-
-_Judge = Callable[[int, np.ndarray], Tuple[str, ...]]
 
 
 def check_track(track: np.ndarray) -> None:
@@ -35,6 +33,10 @@ def check_track(track: np.ndarray) -> None:
             f"{feature} {value:g} is outside {low}..{high}. Give it unscaled, in {unit}; "
             f"the order of a track's values is {', '.join(TRACK_FEATURES)}."
         )
+
+
+def sample_name(name: str, sample: int, batch: Sized) -> str:
+    return name if len(batch) == 1 else f"{name}[{sample}]"
 
 
 def _low_and_width(spans: list[Range]) -> tuple[np.ndarray, np.ndarray]:
@@ -74,8 +76,7 @@ class Scaler:
             flags[sample] += (f"{TRACK_FEATURES[feature]}_out_of_range",)
         return scaled
 
-    def image(self, image: np.ndarray, flags: Flags, judge: _Judge | None = None) -> np.ndarray:
-        """`judge` gives more flags for a sample's number and scaled frame, while that is in the cache."""
+    def image(self, image: np.ndarray, flags: Flags) -> np.ndarray:
         limits, firsts = self._kelvin, image[:, 0, 0, 0].tolist()
         scaled = np.empty_like(image) if limits and any(map(_seems_kelvin, firsts)) else image
         for sample, first in enumerate(firsts):
@@ -86,11 +87,9 @@ class Scaler:
             elif scaled is not image:
                 frame[...] = image[sample]
             if not _all_within_unit(frame):
-                self._check_unit("image" if len(image) == 1 else f"image[{sample}]", image[sample])
+                self._check_unit(sample_name("image", sample, flags), image[sample])
                 if frame.min() < -_ROUNDING or frame.max() > 1 + _ROUNDING:
                     flags[sample] += ("image_out_of_range",)
-            if judge:
-                flags[sample] += judge(sample, frame)
         return scaled
 
     def _check_unit(self, name: str, frame: np.ndarray) -> None:

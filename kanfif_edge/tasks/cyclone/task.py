@@ -20,7 +20,7 @@ from kanfif_edge.tasks.cyclone.layout import (
 )
 from kanfif_edge.tasks.cyclone.quality import judge
 from kanfif_edge.tasks.cyclone.ranges import Ranges
-from kanfif_edge.tasks.cyclone.scaling import Scaler
+from kanfif_edge.tasks.cyclone.scaling import Scaler, sample_name
 from kanfif_edge.tasks.cyclone.windows import scan_windows
 
 
@@ -59,21 +59,22 @@ class CycloneTask(Task):
         return {"kelvin limits": [[span.min, span.max] for span in kelvin]} if kelvin else {}
 
     def encode(self, inputs: Mapping[str, Any]) -> tuple[list[np.ndarray], Flags]:
+        feeds, flags = self.scale(inputs)
+        return feeds, self.judge(feeds, flags)
+
+    def scale(self, inputs: Mapping[str, Any]) -> tuple[list[np.ndarray], Flags]:
         track, image = self.checked(inputs)
         flags: Flags = [()] * len(track)
-        scaled_track, rows = self._scaler.track(track, flags), track.tolist()
+        feeds = [self._scaler.track(track, flags), self._scaler.image(image, flags)]
+        for sample, rows in enumerate(track.tolist()):
+            flags[sample] += judge_track(rows, sample_name("track", sample, flags))
+        return feeds, flags
 
-        def damage(sample: int, frame: np.ndarray) -> tuple[str, ...]:
-            index = f"[{sample}]" if len(rows) > 1 else ""
-            found = judge_track(rows[sample], f"track{index}")
-            return found + judge(frame, WINDOW_CHANNEL, f"image{index}", VAPOUR_CHANNEL)
-
-        return [scaled_track, self._scaler.image(image, flags, damage)], flags
-
-    def feeds(self, inputs: Mapping[str, Any]) -> list[np.ndarray]:
-        track, image = self.checked(inputs)
-        unread: Flags = [()] * len(track)
-        return [self._scaler.track(track, unread), self._scaler.image(image, unread)]
+    def judge(self, feeds: Sequence[np.ndarray], flags: Flags) -> Flags:
+        return [
+            own + judge(feeds[1][sample], WINDOW_CHANNEL, sample_name("image", sample, flags), VAPOUR_CHANNEL)
+            for sample, own in enumerate(flags)
+        ]
 
     def decode(self, outputs: Sequence[np.ndarray], flags: Flags) -> Prediction:
         result = Prediction({}, list(flags))

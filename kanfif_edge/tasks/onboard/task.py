@@ -97,7 +97,7 @@ class OnboardTask(Task):
         self.graph_inputs = {"frame": shape}
         self.graph_outputs = {"estimates": (len(self.estimates),)}
         self.middles, self.units = np.array([SCALES[name] for name in self.estimates], np.float32).T
-        self._lone: LoneFrames | None = None  # built by the first `decode`
+        self._lone = LoneFrames(config.tracking)
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> OnboardTask:
@@ -136,12 +136,13 @@ class OnboardTask(Task):
 
     def decode(self, outputs: Sequence[np.ndarray], flags: Flags) -> Prediction:
         values = outputs[0] * self.units + self.middles
-        self._lone = self._lone or LoneFrames(self.config.tracking)
-        winds = self._lone.winds(values[:, :2]).astype(np.float32)
-        columns = {**dict(zip(WINDS, winds)), **dict(zip(self.estimates, values.T))}
+        winds = [self._lone.winds(wind, trend) for wind, trend, *_ in values.tolist()]
+        columns = dict(
+            zip((*WINDS, *self.estimates), [*np.array(winds, np.float32).reshape(-1, 3).T, *values.T])
+        )
         return Prediction(
             {name: columns[name] for name in self.outputs},
-            [own + self._range_flag(wind) for own, wind in zip(flags, winds[0].tolist())],
+            [own + self._range_flag(wind) for own, (wind, _, _) in zip(flags, winds)],
         )
 
     def _range_flag(self, wind_kt: float) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from datetime import datetime, timedelta, timezone
-from typing import Any, NamedTuple, Sequence, Tuple
+from typing import NamedTuple, Sequence, Tuple
 
 import numpy as np
 from pydantic import Field, PositiveFloat
@@ -22,6 +22,7 @@ MEMORY_HOURS = 60
 _STEP_HOURS = 2
 _NODES = MEMORY_HOURS // _STEP_HOURS
 _NODE_HOURS = -_STEP_HOURS * np.arange(_NODES, dtype=float)
+_VAST = 1e100  # a variance that no row before it can exhaust
 _NO_WEIGHT = 1e-9
 EPOCH = datetime(2000, 1, 1)
 _WEAKEST_KT, _STRONGEST_KT = 10.0, 220.0
@@ -32,7 +33,7 @@ _IGNORED_MISS_KT, _IGNORED_MISS_SIGMAS = 17.0, 3.5
 _FLAGGED_MISS_KT, _FLAGGED_PULL_KT = 15.0, 20.0
 
 
-def _level(wind_kt: Any) -> Any:
+def _level(wind_kt: float) -> float:
     """The scale on which strong and weak storms change and are misjudged by like amounts. 55 kt is 0."""
     return 3 * (wind_kt / _USUAL_KT) ** (1 / 3) - 3
 
@@ -40,8 +41,8 @@ def _level(wind_kt: Any) -> Any:
 _LEVELS = _level(_WEAKEST_KT), _level(_STRONGEST_KT)
 
 
-def _kt(level: Any) -> Any:
-    return _USUAL_KT * (1 + np.minimum(np.maximum(level, _LEVELS[0]), _LEVELS[1]) / 3) ** 3
+def _kt(level: float) -> float:
+    return _USUAL_KT * (1 + min(max(level, _LEVELS[0]), _LEVELS[1]) / 3) ** 3
 
 
 class Tracking(Settings):
@@ -98,8 +99,9 @@ class Memory(NamedTuple):
         hours = epoch_hours(sighting.time)
         latest = max(self.hours, hours)
         sums, row = self._seen_at(latest), _step(latest) - _step(hours)
-        share, rows = hours / _STEP_HOURS % 1, sums[row : row + 2]
-        rows += np.outer((share, 1 - share), (1, *sighting.features()))[: len(rows)]
+        share, (level, trend) = hours / _STEP_HOURS % 1, sighting.features()
+        rows = sums[row : row + 2]
+        rows += [(part, part * level, part * trend) for part in (share, 1 - share)][: len(rows)] or 0
         return Memory(latest, sums)
 
     def before(self, hours: float) -> tuple[np.ndarray, np.ndarray]:
@@ -135,105 +137,108 @@ def estimate(
     tracking: Tracking, sighting: Sighting, memory: Memory, bulletins: Sequence[tuple[datetime, float]] = ()
 ) -> Estimate:
     """The wind at a frame's time, given the `memory` of earlier frames and the times and winds received."""
-    now = epoch_hours(sighting.time)
-    lags, sums = memory.before(now)
-    kept = sums[:, 0] > _NO_WEIGHT
-    weights = np.append(sums[kept, 0], 1)
-    features = np.concatenate([sums[kept, 1:] / sums[kept, :1], [sighting.features()]])
-    reports = sorted(bulletins)[-MOST_BULLETINS:]
-    process = _Process(tracking, np.append(lags[kept], 0), weights, features, now, reports)
+    joint, frames = _covariance(tracking, sighting, memory, sorted(bulletins)[-MOST_BULLETINS:])
     flags: tuple[str, ...] = ()
     while True:
-        precision = np.linalg.inv(process.covariance)
-        scores = precision @ process.values
-        misses_kt, sigmas = process.misses(precision, scores)
-        suspects = np.where(misses_kt > _IGNORED_MISS_KT, sigmas, 0)
-        if not suspects.size or suspects.max() <= _IGNORED_MISS_SIGMAS:
+        # The factor's last rows say how each measurement, less all that came before it, bears on the wind.
+        factor = np.linalg.cholesky(joint)
+        misses = _misses(tracking, factor[frames:, frames:-2], joint[-1, frames:-2])
+        suspects = [sigmas if miss_kt > _IGNORED_MISS_KT else 0 for miss_kt, sigmas in misses]
+        if max(suspects, default=0) <= _IGNORED_MISS_SIGMAS:
             break
-        process.leave_out(int(suspects.argmax()))
-        flags = (IGNORED,)
-    level = process.with_now @ scores
-    wind = float(_kt(level))
-    if misses_kt.size and (
-        misses_kt.max() > _FLAGGED_MISS_KT or abs(wind - process.from_frames()) > _FLAGGED_PULL_KT
-    ):
-        flags += (DISAGREES,)
-    variance = max(process.variance - process.with_now @ precision @ process.with_now, 0)
-    half = _SIGMAS_OF_80_PERCENT * math.sqrt(variance) * process.widening(wind)
-    low, high = _kt(np.array([level - half, level + half])).tolist()
-    return Estimate(wind, low, high, flags)
+        kept = np.arange(len(joint)) != frames + suspects.index(max(suspects))
+        joint, flags = joint[np.ix_(kept, kept)], (IGNORED,)
+    weights, news = factor[-2:, :-2]
+    winds = _interval(tracking, float(weights.dot(news)), float(factor[-2, -2]))
+    if misses:
+        pull_kt = abs(winds[0] - _kt(float(weights[:frames].dot(news[:frames]))))
+        flags += (DISAGREES,) * (max(misses)[0] > _FLAGGED_MISS_KT or pull_kt > _FLAGGED_PULL_KT)
+    return Estimate(*winds, flags)
 
 
 class LoneFrames:
-    """`estimate` for many frames that have no past and no bulletin, from a table of it."""
+    """`estimate` for frames that have no past and no bulletin, which all have the same weight."""
 
     def __init__(self, tracking: Tracking) -> None:
-        self._weights, self._grid = (1, tracking.trend_weight), np.linspace(*_LEVELS, 100)
-        lone = (Sighting(EPOCH, wind, 0) for wind in _kt(self._grid).tolist())
-        self._levels = _level(np.array([estimate(tracking, each, Memory())[:3] for each in lone])).T
+        factor = np.linalg.cholesky(_covariance(tracking, Sighting(EPOCH, _USUAL_KT, 0), Memory(), ())[0])
+        self._tracking, self._weight, self._spread = (
+            tracking,
+            float(factor[1, 0] / factor[0, 0]),
+            float(factor[1, 1]),
+        )
 
-    def winds(self, sighted: np.ndarray) -> np.ndarray:
-        """(3, N) from the network's wind and trend, (N, 2)."""
-        features = np.reshape([Sighting(EPOCH, *row).features() for row in sighted.tolist()], (-1, 2))
-        return _kt([np.interp(features @ self._weights, self._grid, levels) for levels in self._levels])
+    def winds(self, wind_kt: float, trend_kt: float) -> tuple[float, float, float]:
+        measured = _measured(self._tracking, *Sighting(EPOCH, wind_kt, trend_kt).features())
+        return _interval(self._tracking, self._weight * measured, self._spread)
+
+
+def _measured(tracking: Tracking, level: float, trend: float) -> float:
+    return min(max(level + tracking.trend_weight * trend, _LEVELS[0]), _LEVELS[1]) - tracking.frame_offset
+
+
+def _widening(tracking: Tracking, wind_kt: float) -> float:
+    """What the process's own uncertainty must be multiplied by, at this wind."""
+    return (wind_kt / _USUAL_KT) ** tracking.width_power
+
+
+def _interval(tracking: Tracking, level: float, spread: float) -> tuple[float, float, float]:
+    wind = _kt(level)
+    half = _SIGMAS_OF_80_PERCENT * spread * _widening(tracking, wind)
+    return wind, _kt(level - half), _kt(level + half)
 
 
 def _smooth(apart: np.ndarray, spread: float, hours: float) -> np.ndarray:
     """Matern's covariance of order 3/2: that of a quantity whose rate of change wanders."""
-    scaled = apart / hours
-    return spread**2 * (1 + scaled) * np.exp(-scaled)
+    scaled = apart * (-1 / hours)
+    return np.exp(scaled + 2 * math.log(spread)) * (1 - scaled)
 
 
-class _Process:
-    """The measurements, frames first, with their covariance among themselves and with the wind now."""
+def _covariance(
+    tracking: Tracking, sighting: Sighting, memory: Memory, reports: Sequence[tuple[datetime, float]]
+) -> tuple[np.ndarray, int]:
+    """Of the frames, the bulletins and the wind now, and the number of frames.
 
-    def __init__(
-        self,
-        tracking: Tracking,
-        lags: np.ndarray,
-        weights: np.ndarray,
-        features: np.ndarray,
-        now: float,
-        reports: Sequence[tuple[datetime, float]],
-    ) -> None:
-        self._frames, self._width_power, frames = len(lags), tracking.width_power, slice(0, len(lags))
-        framed = np.minimum(np.maximum(features @ (1, tracking.trend_weight), _LEVELS[0]), _LEVELS[1])
-        self.values = np.append(framed - tracking.frame_offset, [_level(wind) for _, wind in reports])
-        times = np.append(
-            lags + tracking.frame_lead_hours, [*(epoch_hours(time) - now for time, _ in reports), 0]
+    The measured values follow as a last row, so that factoring the matrix solves for them too.
+    """
+    now = epoch_hours(sighting.time)
+    lags, sums = memory.before(now)
+    seen = [(lag, *row) for lag, row in zip(lags.tolist(), sums.tolist()) if row[0] > _NO_WEIGHT]
+    seen.append((0, 1, *sighting.features()))
+    rows = [
+        (
+            lag + tracking.frame_lead_hours,
+            # Frames minutes apart share their errors, so more than one an hour adds no certainty.
+            tracking.frame_noise**2 / min(weight, _STEP_HOURS),
+            _measured(tracking, level / weight, trend / weight),
         )
-        apart = np.abs(times[:, None] - times)
-        joint = _smooth(apart, tracking.wind_spread, tracking.wind_hours)
-        joint += _smooth(apart, tracking.quick_spread, tracking.quick_hours)
-        joint[frames] *= tracking.frame_gain
-        joint[:, frames] *= tracking.frame_gain
-        drift = tracking.frame_drift**2 * np.exp(apart[frames, frames] / -tracking.drift_hours)
-        joint[frames, frames] += drift + tracking.storm_bias**2
-        # Frames minutes apart share their errors, so more than one an hour adds no certainty.
-        noise = np.full(len(self.values), tracking.bulletin_noise**2)
-        noise[frames] = tracking.frame_noise**2 / np.minimum(weights, _STEP_HOURS)
-        self.covariance = joint[:-1, :-1] + np.diag(noise)
-        self.with_now, self.variance = joint[-1, :-1], joint[-1, -1]
+        for lag, weight, level, trend in seen
+    ]
+    rows += [(epoch_hours(time) - now, tracking.bulletin_noise**2, _level(wind)) for time, wind in reports]
+    times, noise, values = np.array([*rows, (0, 0, 0), (0, 0, _VAST)]).T
+    apart, frames = np.abs(times[:, None] - times), slice(0, len(seen))
+    joint = _smooth(apart, tracking.wind_spread, tracking.wind_hours)
+    joint += _smooth(apart, tracking.quick_spread, tracking.quick_hours)
+    joint[frames] *= tracking.frame_gain
+    joint[:, frames] *= tracking.frame_gain
+    drift = tracking.frame_drift**2 * np.exp(apart[frames, frames] / -tracking.drift_hours)
+    joint[frames, frames] += drift + tracking.storm_bias**2
+    joint.reshape(-1)[:: len(joint) + 1] += noise
+    joint[-1] = values
+    return joint, len(seen)
 
-    def misses(self, precision: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """How far each bulletin is from what everything else says of its time: in knots, and in sigmas."""
-        reports = slice(self._frames, None)
-        own = precision.diagonal()[reports]
-        excess = scores[reports] / own
-        expected = _kt(self.values[reports] - excess)
-        return abs(_kt(self.values[reports]) - expected), abs(excess) * own**0.5 / self.widening(expected)
 
-    def widening(self, wind_kt: Any) -> Any:
-        """What the process's own uncertainty must be multiplied by, at this wind."""
-        return (wind_kt / _USUAL_KT) ** self._width_power
+def _misses(tracking: Tracking, factor: np.ndarray, levels: np.ndarray) -> list[tuple[float, float]]:
+    """How far each bulletin is from what everything else says of its time: in knots, and in sigmas.
 
-    def leave_out(self, report: int) -> None:
-        kept = np.arange(len(self.values)) != self._frames + report
-        self.values, self.with_now = self.values[kept], self.with_now[kept]
-        self.covariance = self.covariance[np.ix_(kept, kept)]
-
-    def from_frames(self) -> float:
-        frames = slice(0, self._frames)
-        return _kt(
-            self.with_now[frames] @ np.linalg.solve(self.covariance[frames, frames], self.values[frames])
+    `factor` has the bulletins' columns, and their rows and the last two.
+    """
+    if not len(levels):
+        return []
+    inverse, misses = np.linalg.inv(factor[:-2]), []
+    precisions, scores = (inverse * inverse).sum(axis=0), factor[-1].dot(inverse)
+    for level, precision, score in zip(levels.tolist(), precisions.tolist(), scores.tolist()):
+        expected = _kt(level - score / precision)
+        misses.append(
+            (abs(_kt(level) - expected), abs(score) / precision**0.5 / _widening(tracking, expected))
         )
+    return misses

@@ -95,17 +95,22 @@ class Daemon(Service):
         queue = model.queue
         if len(next(iter(inputs.values()))) > queue.batch:
             return None
-        feeds, flags = model.encoder.encode(inputs)
+        feeds, flags = model.task.scale(inputs)
         try:
             slot = queue.free.get_nowait()
         except Empty:
             return None
         slot.fill(feeds)
         call = queue.send(slot.filled(len(flags)), slot)
-        if queue.replies_within(call, _LINGER_SECONDS):
-            outputs = queue.receive(call)
-        else:  # shielded, since a call must be received even if its client has gone
-            outputs = await asyncio.shield(asyncio.wrap_future(self._receiver.submit(queue.receive, call)))
+        try:
+            flags = model.encoder.judge(feeds, flags)
+        finally:
+            if queue.replies_within(call, _LINGER_SECONDS):
+                outputs = queue.receive(call)
+            else:  # shielded, since a call must be received even if its client has gone
+                outputs = await asyncio.shield(
+                    asyncio.wrap_future(self._receiver.submit(queue.receive, call))
+                )
         return Answer(model.task.decode(outputs, flags), model.model_hash, model.device)
 
     def status(self) -> Status:

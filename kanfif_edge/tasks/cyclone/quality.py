@@ -54,9 +54,10 @@ def judge(
         )
     flags = (GAPS,) * bool(found & {_FLAT, GAPS}) + (NOISY,) * bool(found & {_NOISE, NOISY})
     if is_warm_cored and not faults.get(window):
-        bend = 0.0 if vapour is None or faults.get(vapour) else _vapour_bend(bands[window], bands[vapour])
-        if _warm_coredness(bands[window]) + _BEND_WEIGHT * bend > _MOST_WARM_CORED:
-            flags += (INVERTED,)
+        score = _warm_coredness(bands[window])
+        if abs(score - _MOST_WARM_CORED) < _BEND_WEIGHT and vapour is not None and not faults.get(vapour):
+            score += _BEND_WEIGHT * _vapour_bend(bands[window], bands[vapour])
+        flags += (INVERTED,) * (score > _MOST_WARM_CORED)
     return flags
 
 
@@ -152,14 +153,21 @@ def _warm_coredness(frame: np.ndarray) -> float:
 
     A storm is the opposite: cold in the middle, with tops far colder than the sea is warm.
     """
-    steps = np.linspace(0, len(frame) - 1, 40).astype(int)
-    values = frame[np.ix_(steps, steps)]
-    values = (values - values.mean()) / (values.std() or 1)
-    offsets = np.linspace(-1, 1, len(steps))
-    inner = values[np.hypot(offsets[:, None], offsets) < 1].mean()
-    ranked = np.sort(values, axis=None)
-    tails = ranked[[16, 160, -161, -17]].sum()  # the 1st, 10th, 90th and 99th percentiles
-    return float(_INNER_WEIGHT * inner + tails)
+    pixels, inner = _grid(len(frame))
+    values = frame.take(pixels)
+    values -= values.sum() / len(values)
+    tails = np.sort(values)[[16, 160, -161, -17]].sum()  # the 1st, 10th, 90th and 99th percentiles
+    return float(
+        (_INNER_WEIGHT * values.dot(inner) + tails) / (np.sqrt(values.dot(values) / len(values)) or 1)
+    )
+
+
+@lru_cache(maxsize=8)
+def _grid(side: int) -> tuple[np.ndarray, np.ndarray]:
+    """40 by 40 pixels, and the weights that average those within the frame's circle."""
+    steps, offsets = np.linspace(0, side - 1, 40).astype(int), np.linspace(-1, 1, 40)
+    inner = np.hypot(offsets[:, None], offsets).ravel() < 1
+    return (steps[:, None] * side + steps).ravel(), (inner / inner.sum()).astype(np.float32)
 
 
 def _vapour_bend(window: np.ndarray, vapour: np.ndarray) -> float:

@@ -21,7 +21,7 @@ from kanfif_edge.runtime.options import DEFAULT_TIMEOUT, LoadOptions
 from kanfif_edge.runtime.pipeline import Entry, Pipeline
 from kanfif_edge.runtime.queue import DeviceQueue, LocalQueue
 from kanfif_edge.runtime.runner import cut, joined
-from kanfif_edge.runtime.tickets import empty_outputs
+from kanfif_edge.runtime.tickets import Ticket, empty_outputs
 from kanfif_edge.tasks.agreement import Agreement
 from kanfif_edge.tasks.base import Prediction
 
@@ -84,6 +84,10 @@ class Model:
                     raise type(outcome)(f"Entry {index}: {outcome}") from None
                 raise outcome
             yield outcome
+
+    def enqueue(self, entries: Iterable[Entry]) -> list[Ticket]:
+        """`submit` for several entries, which share calls of the device with each other and no others."""
+        return self._pipeline.enqueue(entries)
 
     def check_known_answers(self) -> dict[str, Agreement]:
         """Runs the bundle's reference inputs, and raises DeviceError unless the outputs match."""

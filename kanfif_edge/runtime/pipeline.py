@@ -60,8 +60,11 @@ class Pipeline:
         raise in_part
 
     def submit(self, inputs: Inputs) -> Future[Prediction]:
+        return TicketFuture(self.enqueue([inputs])[0], self._callbacks)
+
+    def enqueue(self, entries: Iterable[Entry]) -> list[Ticket]:
         self._require_usable()
-        return TicketFuture(self._enqueue([inputs])[0], self._callbacks)
+        return self._enqueue(entries)
 
     def map(self, entries: Iterable[Entry]) -> Iterator[Prediction | Exception]:
         self._require_usable()

@@ -46,12 +46,15 @@ class Ticket:
     def done(self) -> bool:
         return all(batch.outputs.done() for batch, _ in self.rows)
 
-    def outcome(self) -> Prediction | Exception:
+    def result(self) -> Prediction:
         if self._error:
-            return self._error
+            raise self._error
+        parts = [[output[rows] for output in batch.outputs.result()] for batch, rows in self.rows]
+        return self._task.decode(joined(parts) if parts else empty_outputs(self._task), self._flags)
+
+    def outcome(self) -> Prediction | Exception:
         try:
-            parts = [[output[rows] for output in batch.outputs.result()] for batch, rows in self.rows]
-            return self._task.decode(joined(parts) if parts else empty_outputs(self._task), self._flags)
+            return self.result()
         except Exception as error:
             return error
 

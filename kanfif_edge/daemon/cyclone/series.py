@@ -89,8 +89,8 @@ class Surveyor:
 
     def _lead(self, storm: str, time: datetime, receipt: Receipt) -> timedelta | None:
         """How far beyond `time` its storm has results, if it has any."""
-        later = self._journal.receipts_between(key_of(storm, time), key_of(storm, time + NEW_STORM_AFTER))
-        for (_, stamp), other in reversed(list(later.items())):
+        later = self._journal.receipts_backwards(key_of(storm, time), key_of(storm, time + NEW_STORM_AFTER))
+        for (_, stamp), other in later:
             lead = parse_time(stamp) - time
             if other.model and not other.held and is_within_reach(receipt.history, other.history, lead):
                 return lead

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Sequence
 
 from kanfif_edge.daemon.config import InboxConfig
+from kanfif_edge.daemon.inbox.computation import Computation
 from kanfif_edge.daemon.inbox.filing import Filing
 from kanfif_edge.daemon.inbox.intake import Intake
 from kanfif_edge.daemon.inbox.quota import FullError, Quota
@@ -29,14 +30,10 @@ from kanfif_edge.daemon.models.store import Loaded
 from kanfif_edge.daemon.status import Health, UnavailableError
 from kanfif_edge.errors import DeviceError, InputError, SetupError
 from kanfif_edge.extras import explain_missing_extra
-from kanfif_edge.runtime.encoding import Encoded
-from kanfif_edge.runtime.known_answers import require_close
-from kanfif_edge.tasks.base import Prediction
 
-GROUP_FILES = 32
+GROUP_FILES = 64
 _HOLD_UP_SECONDS = 2 * SETTLE_SECONDS
-# A group ends early beyond these, to bound the memory.
-_LARGEST_COMMIT, _MOST_SAMPLE_BYTES = 20 << 20, 12_000_000
+_LARGEST_COMMIT = 20 << 20  # a group ends early beyond this, to bound the memory
 _NOT_THE_FILES_FAULT = (JournalError, FullError, UnavailableError)
 
 
@@ -83,10 +80,10 @@ class Ingest:
         """Gives up on a file's result. With a `reason` it goes to quarantine; without, it is removed."""
 
         def work(loaded: Loaded, salvages: bool) -> int:
-            transaction = self._begin(loaded)
+            computation = self._begin(loaded)
             if salvages:
-                self.intake.salvage(arrival.path, transaction, self._filing.is_waiting(arrival))
-            return self._settle(loaded, transaction, {arrival: Fate(reason=reason)})
+                self.intake.salvage(arrival.path, computation.transaction, self._filing.is_waiting(arrival))
+            return self._settle(computation, {arrival: Fate(reason=reason)})
 
         try:
             return self._keeper.run(work, True)
@@ -95,20 +92,22 @@ class Ingest:
         except Exception:
             return self._keeper.run(work, False)
 
-    def _begin(self, loaded: Loaded) -> Transaction:
-        return Transaction(self._journal, loaded.model, partial(self._keeper.recent.note, "inbox"))
+    def _begin(self, loaded: Loaded) -> Computation:
+        on_accept = partial(self._keeper.recent.note, "inbox")
+        return Computation(loaded, Transaction(self._journal, loaded.model, on_accept))
 
     def _take(self, loaded: Loaded, group: Sequence[Arrival]) -> int:
-        transaction, fates, left = self._begin(loaded), {}, 0
+        computation, fates, left = self._begin(loaded), {}, 0
         largest = min(_LARGEST_COMMIT, self._quota.waiting_limit / 8)
         for arrival in group:
-            fate = arrival.fate or self._decide(arrival, transaction)
+            fate = arrival.fate or self._decide(arrival, computation.transaction)
             if fate:
                 fates[arrival] = fate
-            if transaction.size > largest or transaction.sample_bytes > _MOST_SAMPLE_BYTES:
-                left += self._settle(loaded, transaction, fates)
-                transaction, fates = self._begin(loaded), {}
-        return left + self._settle(loaded, transaction, fates)
+            computation.send_if_full()
+            if computation.transaction.size > largest:
+                left += self._settle(computation, fates)
+                computation, fates = self._begin(loaded), {}
+        return left + self._settle(computation, fates)
 
     def _decide(self, arrival: Arrival, transaction: Transaction) -> Fate | None:
         """None if the file must be left for later."""
@@ -152,11 +151,11 @@ class Ingest:
             raise InputError("Its results would take over half of the quota. Split it, or raise the quota.")
         return Fate(held, kept=transaction.kept.get(arrival.path))
 
-    def _settle(self, loaded: Loaded, transaction: Transaction, fates: dict[Arrival, Fate]) -> int:
-        predictions = _compute(loaded, [job.samples for job in transaction.jobs]) if transaction.jobs else []
+    def _settle(self, computation: Computation, fates: dict[Arrival, Fate]) -> int:
+        transaction, predictions = computation.transaction, computation.predictions()
         if transaction.receipts or transaction.notes or transaction.jobs or transaction.outdated:
             self._quota.require(transaction.size)
-            with self._keeper.while_in_service(loaded):
+            with self._keeper.while_in_service(computation.loaded):
                 results = transaction.results(predictions)
                 self._journal.record(results, transaction.receipts, transaction.notes)
             self._health.count("results", len(results))
@@ -174,20 +173,6 @@ class Ingest:
 
 def _reason_for(error: Exception) -> str:
     return str(error) if isinstance(error, InputError) else f"It failed with {error!r:.300}. Check the file."
-
-
-def _compute(loaded: Loaded, entries: Sequence[Encoded]) -> list[Prediction]:
-    """Every entry twice, in separate calls, and then a known answer. Raises DeviceError.
-
-    A bit that flips in one answer leaves no trace for a later check to find, except by comparison.
-    """
-    model = loaded.model
-    first, second = list(model.map(entries)), list(model.map(entries))
-    tolerance = model.bundle.manifest.tolerances("fp16" if model.queue.device.fp16 else "fp32")
-    for one, other in zip(first, second):
-        require_close(one, other, tolerance, f"The {model.device} worker gave two answers to one sample")
-    loaded.probe()
-    return first
 
 
 def _exercise(loaded: Loaded) -> None:

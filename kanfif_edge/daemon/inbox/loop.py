@@ -25,7 +25,8 @@ _RECOUNT_SECONDS = 60
 _REPORT_SECONDS = 0.5
 _JUNK_SECONDS = 0.3  # spent on bad files before the inbox is listed again
 _REST_FACTOR = 4  # listings and reports are this many times as far apart as they are long
-_GROUP_BYTES = 32 << 20
+_GROUP_BYTES = 64 << 20
+_DELIVERY_LOOKS, _DELIVERY_SECONDS = 10, 0.01
 
 
 class Inbox:
@@ -81,9 +82,7 @@ class Inbox:
     def _round(self) -> bool:
         """Lists the inbox and takes what is ready. Tells whether any file left."""
         self._recount()
-        began = time.thread_time()
-        ready = self._arrivals.poll()
-        self.backlog, self._listing_seconds = len(self._arrivals.present), time.thread_time() - began
+        ready = self._list()
         self._report()
         if not self._may_work():
             return False
@@ -96,6 +95,17 @@ class Inbox:
         left += self._work_off(doubted, max(_JUNK_SECONDS, _REST_FACTOR * self._listing_seconds))
         self._has_news |= bool(left)
         return bool(left)
+
+    def _list(self) -> list[Arrival]:
+        """Lets a large delivery finish, since a part of one would mostly have to wait for its history."""
+        for _ in range(_DELIVERY_LOOKS):
+            began, before = time.thread_time(), self._arrivals.present
+            ready = self._arrivals.poll()
+            self.backlog, self._listing_seconds = len(self._arrivals.present), time.thread_time() - began
+            if len(self._arrivals.present.keys() - before.keys()) <= GROUP_FILES:
+                break
+            self._stop.sleep(_DELIVERY_SECONDS)
+        return ready
 
     def _in_order(self) -> list[Arrival]:
         """The files that are worth a look, as far as the first that holds up the rest."""

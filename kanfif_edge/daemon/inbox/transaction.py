@@ -28,7 +28,6 @@ class Job(NamedTuple):
     """Samples that are to be computed, and what their results will carry."""
 
     keys: Sequence[Key]  # one for each sample
-    samples: Encoded
     flags: Tuple[str, ...]
     context: Mapping[str, Any]
     follow: Optional[Callable[[Prediction], Prediction]]
@@ -40,6 +39,7 @@ class Transaction:
     def __init__(self, journal: Recorder, model: Model, on_accept: Callable[[Arrays], None]) -> None:
         self.task, self.model_hash = model.task, model.model_hash  # of the model now in service
         self.jobs: list[Job] = []
+        self.unsent: list[Encoded] = []  # the samples of the last jobs, until they go to the device
         self.receipts: dict[Key, Receipt] = {}
         self.notes: dict[tuple[str, str], Any] = {}  # by topic and name; None removes one
         self.outdated: dict[Key, str] = {}  # earlier results, and the flag that each gets
@@ -53,10 +53,6 @@ class Transaction:
         self._journal, self._model, self._on_accept = journal, model, on_accept
         numbers = sum(int(np.prod(shape)) for shape in journal.signature.outputs.values())
         self._result_bytes = _ROW_BYTES + _NUMBER_BYTES * numbers
-
-    @property
-    def sample_bytes(self) -> int:
-        return sum(feed.nbytes for job in self.jobs for feed in job.samples.feeds)
 
     def mark(self) -> dict[str, Any]:
         return {name: copy(value) for name, value in vars(self).items() if type(value) in (list, dict, int)}
@@ -99,7 +95,8 @@ class Transaction:
 
         `follow` turns the prediction into the result. Jobs follow in order, and may add notes.
         """
-        self.jobs.append(Job(keys, Encoded(*self._model.encoder.encode(inputs)), flags, context, follow))
+        self.unsent.append(Encoded(*self._model.encoder.encode(inputs)))
+        self.jobs.append(Job(keys, flags, context, follow))
         self.size += self._result_bytes * len(keys)
         for key in self.outdated.keys() & keys if self.outdated else ():
             del self.outdated[key]

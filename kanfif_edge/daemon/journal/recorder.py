@@ -7,8 +7,9 @@ import logging
 import math
 import threading
 import time
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
 from kanfif_edge.daemon.journal.copies import JournalError
 from kanfif_edge.daemon.journal.entries import SUSPECT, Key, Receipt, Signature, encode_key
@@ -45,13 +46,21 @@ class Recorder(Journal):
 
     def receipt(self, key: Key) -> Receipt | None:
         rows = self._copies.query("SELECT * FROM receipts WHERE key = ?", encode_key(key))
-        return _receipt(rows[0]) if rows else None
+        return _receipt(rows[0])[1] if rows else None
 
     def receipts_between(self, first: Key, last: Key) -> dict[Key, Receipt]:
         """In the order of the keys' text."""
         span = encode_key(first), encode_key(last)
         rows = self._copies.query("SELECT * FROM receipts WHERE key BETWEEN ? AND ? ORDER BY key", *span)
-        return {tuple(json.loads(row[0])): _receipt(row) for row in rows}
+        return dict(map(_receipt, rows))
+
+    def receipts_backwards(self, first: Key, before: Key) -> Iterator[tuple[Key, Receipt]]:
+        """The last first, read only as far as they are wanted."""
+        statement = "SELECT * FROM receipts WHERE key >= ? AND key < ? ORDER BY key DESC LIMIT 8"
+        rows = self._copies.query(statement, encode_key(first), encode_key(before))
+        while rows:
+            yield from map(_receipt, rows)
+            rows = self._copies.query(statement, encode_key(first), rows[-1][0])
 
     def has_receipt_between(self, first: Key, last: Key) -> bool:
         span = encode_key(first), encode_key(last)
@@ -129,6 +138,10 @@ class Recorder(Journal):
         return self._copies.create(own)
 
 
-def _receipt(row: Any) -> Receipt:
-    _, name, history, checksum, held, model, _ = row
-    return Receipt(json.loads(name), tuple(json.loads(history)), checksum, held and json.loads(held), model)
+@lru_cache(maxsize=1024)  # each observation of a storm reads the same few before it
+def _receipt(row: Any) -> tuple[Key, Receipt]:
+    key, name, history, checksum, held, model, _ = row
+    receipt = Receipt(
+        json.loads(name), tuple(json.loads(history)), checksum, held and json.loads(held), model
+    )
+    return tuple(json.loads(key)), receipt

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 from contextlib import suppress
+from typing import Mapping
 
 from kanfif_edge.daemon.inbox.quota import Quota
 from kanfif_edge.daemon.inbox.watch import Arrival, Fate
@@ -19,6 +20,13 @@ class Filing:
 
     def is_waiting(self, arrival: Arrival) -> bool:
         return arrival.path.parent == self._quota.waiting.folder
+
+    def make_room(self, fates: Mapping[Arrival, Fate]) -> None:
+        """Empties recent/ for the files bound there. Removals are slow, and the worker is busy meanwhile."""
+        limit = self._quota.recent_limit
+        sizes = [arrival.size for arrival, fate in fates.items() if fate.kept and not fate.held]
+        with suppress(OSError):
+            self._quota.recent.trim(limit - sum(size for size in sizes if size <= limit))
 
     def carry_out(self, arrival: Arrival, fate: Fate) -> bool:
         """Moves or removes the file as `fate` says, and tells whether it has left its folder."""

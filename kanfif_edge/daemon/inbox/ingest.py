@@ -104,6 +104,7 @@ class Ingest:
             if fate:
                 fates[arrival] = fate
             computation.send_if_full()
+            self._filing.make_room(fates)
             if computation.transaction.size > largest:
                 left += self._settle(computation, fates)
                 computation, fates = self._begin(loaded), {}

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import csv
+from bisect import bisect
 from contextlib import suppress
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Iterable, Mapping, Sequence, TextIO
 
@@ -16,6 +18,10 @@ if TYPE_CHECKING:
     from kanfif_edge.tasks.base import Prediction, Shape
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_CELLS_AT_ONCE = 100_000
+# The least values that round to each power of ten, and the format for those below each.
+_POWERS = [10.0**exponent * (1 - 5e-8) for exponent in range(-323, 2)]
+_FORMATS = [f".{5 - exponent}f" for exponent in range(-324, 2)]
 _YES_OR_NO = ("alert", "eye")  # known by name, since journals and packets hold them as floats
 
 
@@ -39,21 +45,27 @@ class ResultsCsv:
             for name in self._outputs
             for value in _typed(name, np.asarray(outputs[name], float)).ravel().tolist()
         ]
-        self._write(key, values, flags, extra)
+        texts = (as_text(cell) if isinstance(cell, str) else cell for cell in (";".join(flags), *extra))
+        self._writer.writerow([*map(as_text, key), *map(format_number, values), *texts])
 
     def write_prediction(self, key: Sequence[str], prediction: Prediction, flags: Sequence[str] = ()) -> None:
         """A row for each sample. If `key` lacks its last column, that is the row's index."""
         count = len(prediction.flags)
         tables = [_typed(name, prediction[name]).reshape(count, -1) for name in self._outputs]
-        for row, own in enumerate(prediction.flags):
-            values = [value for table in tables for value in table[row].tolist()]
-            self._write((*key, str(row))[: self._keys], values, (*own, *flags), ())
-
-    def _write(
-        self, key: Sequence[str], values: list[float], flags: Iterable[str], extra: Sequence[Any]
-    ) -> None:
-        texts = (as_text(cell) if isinstance(cell, str) else cell for cell in (";".join(flags), *extra))
-        self._writer.writerow([*map(as_text, key), *map(format_number, values), *texts])
+        keys, has_index = list(map(as_text, key[: self._keys])), len(key) < self._keys
+        texts = {own: as_text(";".join((*own, *flags))) for own in set(prediction.flags)}
+        step = max(1, _CELLS_AT_ONCE // max(1, sum(table.shape[1] for table in tables)))
+        for start in range(0, count, step):
+            rows = range(count)[start : start + step]
+            columns = (column for table in tables for column in table[start : start + step].T.tolist())
+            self._writer.writerows(
+                zip(
+                    *map(repeat, keys),
+                    *[rows] * has_index,
+                    *(map(format_number, column) for column in columns),
+                    (texts[prediction.flags[row]] for row in rows),
+                )
+            )
 
 
 def holds_results(path: Path, keys: Sequence[str]) -> bool:
@@ -83,8 +95,7 @@ def format_number(value: float) -> str:
         return str(int(value))
     if not 0 < abs(value) < 10:
         return f"{value:.4f}"
-    exponent = int(f"{value:e}".rpartition("e")[2])
-    return f"{value:.{5 - exponent}f}"
+    return format(value, _FORMATS[bisect(_POWERS, abs(value))])
 
 
 def as_text(text: str) -> str:

@@ -16,7 +16,7 @@ Shape = Tuple[int, ...]
 Arrays = Dict[str, np.ndarray]
 Flags = List[Tuple[str, ...]]
 
-_HALF_INFINITY = 0x7C00
+_HALF, _HALF_INFINITY = np.dtype(np.float16), 0x7C00
 
 
 class Prediction(Dict[str, np.ndarray]):
@@ -152,7 +152,7 @@ def _batch_of(name: str, value: Any, shape: Shape) -> np.ndarray:
         hint = f" Add the batch axis with {name}[None]." if array.shape == shape else ""
         wanted = ", ".join(map(str, ("N", *shape)))
         raise InputError(f"{name} has shape {array.shape}, but must be ({wanted}).{hint}")
-    return _widened(array) if array.dtype == np.float16 else np.ascontiguousarray(array, np.float32)
+    return _widened(array) if array.dtype == _HALF else np.ascontiguousarray(array, np.float32)
 
 
 def _widened(halves: np.ndarray) -> np.ndarray:

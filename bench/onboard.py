@@ -1,19 +1,22 @@
 """`kanfif-onboard`, scored by cross-validation over whole storms, and the making of its shipped weights.
 
-    python -m bench.onboard FRAMES.csv WORK [--head mlp] [--ship models/kanfif-onboard.pth]
+    python -m bench.onboard FRAMES.csv WORK [--head mlp] [--ship models/kanfif-onboard.pth] [--figure PNG]
 
 The folder WORK keeps each fold's run, so that the benchmark resumes.
 """
 
 import argparse
 import logging
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 
 import kanfif_edge
 from kanfif_edge.datasets.onboard import lives, write_table
 from kanfif_edge.evaluation.cyclone.scores import Scorer
+from kanfif_edge.evaluation.drawing import line_style
 from kanfif_edge.evaluation.onboard.baselines import baselines
 from kanfif_edge.evaluation.onboard.series import bulletins_from, cases_of, winds_of
 from kanfif_edge.nets.checkpoint import load_trained, read_record, save_checkpoint
@@ -169,6 +172,24 @@ class Report:
                 self.show(f"  {name}, rounded", wind[:, None], aided)
         self.show_wrong_bulletins(clean)
 
+    def draw(self, sighted, path):
+        """The README's picture: of the major hurricanes, the one whose error is the median."""
+        winds = self.winds(sighted[0])
+        hurricanes = [at for _, at in lives(self.frames) if self.truth[at].max() >= 96]
+        hurricanes.sort(key=lambda at: np.square(winds[at, 0] - self.truth[at]).mean())
+        at = hurricanes[len(hurricanes) // 2]
+        days = [(self.frames[index].time - self.frames[at[0]].time) / timedelta(days=1) for index in at]
+        (wind, low, high), colour = winds[at].T, line_style(0, 1)["color"]
+        figure = Figure((7.5, 2.2), layout="constrained")
+        axes = figure.subplots()
+        axes.fill_between(days, low, high, color=colour, alpha=0.2, linewidth=0, label="80% interval")
+        axes.plot(days, wind, color=colour, label="estimate, from pictures alone")
+        axes.plot(days, self.truth[at], color="black", linewidth=1, label="best track")
+        axes.set(xlabel="days", ylabel="wind, kt", xlim=(0, days[-1]), ylim=(0, None))
+        axes.spines[["top", "right"]].set_visible(False)
+        figure.legend(loc="outside upper center", ncols=3, frameon=False)
+        figure.savefig(path, dpi=110, metadata={"Software": None})
+
 
 def ship(checkpoint, tracking, path):
     """The weights with the fitted constants, and without the optimiser's state."""
@@ -184,6 +205,7 @@ def main():
     parser.add_argument("work", type=Path)
     parser.add_argument("--head", choices=["kan", "mlp"], default="kan")
     parser.add_argument("--ship", type=Path, help="Also train on every storm, and write the weights here.")
+    parser.add_argument("--figure", type=Path, help="Also draw one storm's winds here.")
     options = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     recipe, work = read_recipe("kanfif-onboard"), options.work / options.head
@@ -196,7 +218,10 @@ def main():
         for fold in range(FOLDS)
     ]
     print(f"{len(frames):,} frames, {options.head} head, in kt, with 95% intervals over storms")
-    Report(frames, folds, trackings).show_all(sighted)
+    report = Report(frames, folds, trackings)
+    report.show_all(sighted)
+    if options.figure:
+        report.draw(sighted, options.figure)
     if options.ship:
         tracking = tracking_for(frames, sighted[0], work / "tracking.json")
         ship(trained_on(frames, recipe, work / "all"), tracking, options.ship)

@@ -7,7 +7,7 @@ pixels clear a sound picture; only a band that they cast doubt on is read whole.
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -76,7 +76,7 @@ def _sampling(side: int) -> _Sampling:
     rows, columns = (axis.ravel() for axis in np.meshgrid(steps, steps, indexing="ij"))
     points, pixels = rows * side + columns, np.arange(side * side).reshape(side, side)
     lines = np.concatenate([pixels, pixels.T])
-    threes = [
+    threes: list[Any] = [
         [points, points + side + 1, np.roll(points, 3 * _POINTS + 3)],
         [points[start : start + _SQUARES] for start in (0, 1, _POINTS)],
         lines[:, [side // 8, side // 2, -side // 4]].T,

@@ -21,6 +21,7 @@ UNLABELLED = "It has no label. Give it ef_number, or frame_labels of 0 or 1."
 
 _OPENING_BYTES = 4096
 _CFRADIAL = ("sweep_start_ray_index", "sweep_group_name")  # in its versions 1 and 2
+_BAD_DEFLATE: Any = zlib_ng.error  # its stub calls it an instance
 _DEFAULT_FILL = 9.969209968386869e36  # netCDF's own, for a variable that names none
 _DAMAGE = (
     OSError,
@@ -30,7 +31,7 @@ _DAMAGE = (
     RuntimeError,
     OverflowError,
     MemoryError,
-    zlib_ng.error,
+    _BAD_DEFLATE,
 )
 
 
@@ -99,7 +100,7 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _refuse_other_radar(name: str, opening: bytes) -> None:
-    with suppress(zlib_ng.error):  # the archive's older files are gzipped
+    with suppress(_BAD_DEFLATE):  # the archive's older files are gzipped
         opening = zlib_ng.decompressobj(16 + zlib_ng.MAX_WBITS).decompress(opening, len(opening))
     if opening.startswith((b"AR2V", b"ARCHIVE2")):
         raise _not_tornet(name, "a NEXRAD Level II")

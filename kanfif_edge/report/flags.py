@@ -27,6 +27,7 @@ _WORDS = {
     "near_limb": "Seen at a slant, near the Earth's limb",
     "no_storm_cloud": "No storm-like cloud is near the position",
     "centre_uncertain": "The centre is uncertain: no eye, and no recent position",
+    "hemisphere_assumed": "No latitude was given, so the storm was taken as northern",
     "no_bulletin": "No bulletin gave a wind",
     "bulletin_disagrees": "The bulletin and the images disagree",
     "bulletin_ignored": "An implausible bulletin was left out",

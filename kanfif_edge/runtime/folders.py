@@ -8,7 +8,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Callable, Iterator
 
-from kanfif_edge.errors import KanfifError
+from kanfif_edge.errors import KanfifError, SetupError
 from kanfif_edge.report.text import printable
 from kanfif_edge.runtime.confirmation import MOST_DEVICE_FAILURES, confirmed_outcomes, is_device_failure
 from kanfif_edge.runtime.model import Model
@@ -64,7 +64,7 @@ class FolderRun:
                 failures.clear()
                 self._count(item, _PREDICTED)
                 yield item, self._scan.follow(item, outcome)
-            elif isinstance(outcome, KanfifError):
+            elif isinstance(outcome, KanfifError) and not isinstance(outcome, SetupError):
                 self._reject(item, outcome)
                 if is_device_failure(outcome):
                     failures.add(outcome)

@@ -168,6 +168,26 @@ def test_a_waiting_scans_faults_are_said_once_its_bulletin_comes(start, bulletin
     assert (daemon.metric("missed_fixes_total"), waiting(daemon)) == (2, [clear.name])
 
 
+def test_scans_deleted_before_their_bulletin_came_are_a_loss(start, bulletins, tmp_path):
+    daemon = start()
+    early = [write_sector(tmp_path, START + timedelta(minutes=10 * at), (0, 60), []) for at in range(1, 35)]
+    give(daemon, *early)
+    daemon.wait_for_log("Deleted", 2)
+    give(daemon, write_bulletins(tmp_path / "b.csv", "storm,time,lat,lon\nWP09,2024-07-12T00:00Z,22,132\n"))
+    assert not daemon.problems("lost")
+    give(daemon, bulletins)
+    daemon.wait_for(lambda: early[0].name in daemon.problems("lost").get("waiting/", ""))
+
+
+def test_pictures_and_their_table_are_sent_to_predict(start, tmp_path):
+    daemon = start(config={"inbox.patience_seconds": 0.1})
+    table = "file,storm,time,wind_kt,lat,lon\na.png,WP02,2024-08-01T00:00Z,70,22,132\n"
+    give(daemon, write_bulletins(tmp_path / "frames.csv", table), write_bulletins(tmp_path / "a.png", "?"))
+    reasons = daemon.quarantined()
+    assert set(reasons) == {"frames.csv", "a.png"}
+    assert all("kanfif-edge predict" in reason for reason in reasons.values())
+
+
 def test_what_gives_no_fix_is_said_and_little_is_kept(start, scans, bulletins, tmp_path):
     daemon = start(config={"inbox.patience_seconds": 0.1})
     clear = write_sector(tmp_path, START + timedelta(hours=2), (19, 134), [])

@@ -1,3 +1,4 @@
+import sys
 from datetime import timedelta
 
 import h5py
@@ -30,7 +31,22 @@ def test_every_frame_has_a_wind_within_its_interval(run, rows):
     assert all(
         float(row["wind_low_kt"]) < float(row["wind_kt"]) < float(row["wind_high_kt"]) for row in results
     )
-    assert {row["flags"] for row in results} == {"estimated_calibration"}
+    assert {row["flags"] for row in results} == {"estimated_calibration;hemisphere_assumed"}
+
+
+@pytest.mark.parametrize("placing", [{"lat": 0}, {"storm": "14W"}, {"storm": "SH14"}])
+def test_a_latitude_or_a_code_gives_the_hemisphere(run, rows, placing):
+    assert {row["flags"] for row in run([{**row, **placing} for row in rows])} == {"estimated_calibration"}
+
+
+def test_a_missing_extra_is_named_once(onboard_bundle, rows, tmp_path, monkeypatch):
+    (tmp_path / "a.png").touch()
+    table = write_rows(
+        tmp_path / "t.csv", [{**row, "file": "a.png", "black_k": 300, "white_k": 180} for row in rows]
+    )
+    monkeypatch.setitem(sys.modules, "PIL", None)
+    result = invoke("predict", onboard_bundle, table, "--device", "cpu")
+    assert (result.returncode, result.stderr.count("[scans]")) == (2, 1) and "failed" not in result.stderr
 
 
 def test_a_result_owes_nothing_to_labels_later_frames_other_storms_or_the_rows_order(run, rows, tmp_path):

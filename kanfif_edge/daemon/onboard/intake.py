@@ -18,6 +18,8 @@ from kanfif_edge.daemon.state import WAITING
 from kanfif_edge.daemon.status import Health, Problem
 from kanfif_edge.errors import InputError
 from kanfif_edge.files.names import name_of, named
+from kanfif_edge.files.pictures import PICTURE_SUFFIXES
+from kanfif_edge.files.table import TABLE_SUFFIXES, read_table
 from kanfif_edge.scans.finding import find_scans, is_scan_name
 from kanfif_edge.scans.scan import OpenScan, Scan
 from kanfif_edge.tasks.base import Prediction
@@ -99,6 +101,8 @@ class ScanIntake(Intake):
         return find_scans(paths).scans, others
 
     def _take_bulletins(self, path: Path, transaction: Transaction) -> None:
+        if _is_for_predict(path):
+            raise InputError("The inbox takes scans, not pictures or their table. Use `kanfif-edge predict`.")
         try:
             said = read_bulletins(path)
         except InputError as error:
@@ -162,6 +166,14 @@ class ScanIntake(Intake):
 
     def must_wait(self, path: Path) -> bool:
         return any(entry.name == name_of(path) for entry in notes.waiting_in(self._journal))
+
+
+def _is_for_predict(path: Path) -> bool:
+    """A table of frames has a bulletin's columns too, and its labels must not pass for reports."""
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        with suppress(InputError):
+            return bool(read_table(path, ("file", "storm", "time")))
+    return path.suffix.lower() in PICTURE_SUFFIXES
 
 
 def _scans(path: Path) -> list[Scan]:

@@ -14,16 +14,20 @@ from kanfif_edge.daemon.inbox.transaction import Transaction
 from kanfif_edge.daemon.journal import Journal
 from kanfif_edge.daemon.status import Health
 from kanfif_edge.errors import InputError
-from kanfif_edge.tasks.onboard.bulletins import CURRENT_FOR, Bulletin
+from kanfif_edge.tasks.onboard.bulletins import CURRENT_FOR, Bulletin, Bulletins
 from kanfif_edge.tasks.onboard.fixes import Memories
+from kanfif_edge.tasks.onboard.storms import active_storms
 from kanfif_edge.tasks.onboard.tracking import Memory
 from kanfif_edge.tasks.times import parse_time
 
-BULLETINS, MEMORIES, WAITING = (("onboard", name) for name in ("bulletins", "memories", "waiting"))
+BULLETINS, MEMORIES, WAITING, DELETED = (
+    ("onboard", name) for name in ("bulletins", "memories", "waiting", "deleted")
+)
 MOST_BULLETINS = 10_000
 LATEST_SCAN = timedelta(days=7)  # how far behind the others a scan may come and still find its bulletins
 MOST_WAITING, MOST_WAITING_BYTES = 32, 256 * MB
 
+_MOST_DELETED = 100  # remembered, in case a bulletin comes for them
 _FOLDER = "waiting/"
 
 _log = logging.getLogger(__name__)
@@ -43,6 +47,7 @@ def add_bulletins(transaction: Transaction, said: list[Bulletin]) -> int:
     news = [each for each in dict.fromkeys(reversed(said)) if each not in known][::-1]
     if news:
         _keep(transaction, (kept + news)[-MOST_BULLETINS:])
+        _look_back(transaction, Bulletins(kept), Bulletins(kept + news))
     return len(news)
 
 
@@ -108,19 +113,36 @@ def hold(transaction: Transaction, scan: WaitingScan) -> str:
         oldest = waiting.pop(0)
         transaction.released.append(oldest.name)
         if not oldest.has_fix:
-            transaction.on_commit.append(partial(_report_deleted, oldest))
+            _note_deleted(transaction, oldest)
     transaction.released = [name for name in transaction.released if name != scan.name]
     transaction.notes[WAITING] = waiting
     return scan.name
 
 
-def _report_deleted(scan: WaitingScan, health: Health) -> None:
-    """A quiet ocean is no fault. One problem stands for all the scans that missed an active storm."""
-    _log.warning("Deleted %r, of %s, which had waited longest.", scan.name, scan.time)
-    if scan.missed and all(problem.subject != _FOLDER for problem in health.of_kind("lost")):
+def _note_deleted(transaction: Transaction, scan: WaitingScan) -> None:
+    """A quiet ocean is no fault, so this is a loss only if the scan missed a storm, now or in hindsight."""
+    transaction.notes[DELETED] = [*transaction.note(*DELETED, []), [scan.time, scan.name]][-_MOST_DELETED:]
+    transaction.on_commit.append(
+        lambda _: _log.warning("Deleted %r, of %s, which had waited longest.", scan.name, scan.time)
+    )
+    if scan.missed:
+        transaction.on_commit.append(partial(_report_lost, scan.time, scan.name))
+
+
+def _look_back(transaction: Transaction, before: Bulletins, after: Bulletins) -> None:
+    """Reports the first deleted scan at whose time the new bulletins show another storm."""
+    for time, name in sorted(transaction.note(*DELETED, [])):
+        if len(active_storms(after, parse_time(time))) > len(active_storms(before, parse_time(time))):
+            transaction.on_commit.append(partial(_report_lost, time, name))
+            return
+
+
+def _report_lost(time: str, name: str, health: Health) -> None:
+    """One problem stands for all such scans."""
+    if all(problem.subject != _FOLDER for problem in health.of_kind("lost")):
         health.report(
             "lost",
-            f"Scans that gave no fix were deleted, beginning with {scan.name}, of {scan.time}, "
+            f"Scans that gave no fix were deleted, beginning with {name}, of {time}, "
             f"since only {MOST_WAITING}, or {MOST_WAITING_BYTES // MB} MB, can wait for a bulletin.",
             "If there was a storm, send its bulletin and those scans again. Then run `kanfif-edge dismiss`.",
             _FOLDER,

@@ -184,9 +184,10 @@ def storm_key(storm: str) -> str:
     return code[1] + code[2] if code[1] else _BASINS.get(code[4], code[4]) + code[3]
 
 
-def is_southern_code(storm: str) -> bool:
-    """Whether it is a code of the southern hemisphere or the South Atlantic, such as SH14 or 14S."""
-    return bool(re.fullmatch(r"S[HL]\d\d", storm_key(storm)))
+def hemisphere_of(storm: str) -> int:
+    """1 for a northern basin's code such as WP14, -1 for a southern one's such as 14S, and 0 for a name."""
+    basin = re.fullmatch(r"(AL|EP|CP|WP|IO)\d\d|(S[HL])\d\d", storm_key(storm))
+    return 0 if not basin else 1 if basin[1] else -1
 
 
 class Bulletins:

@@ -20,7 +20,7 @@ from kanfif_edge.scans.finding import is_scan_name
 from kanfif_edge.tasks.base import Arrays, Flags, Item, Prediction, Scan, Skipped, Task, Tolerance
 from kanfif_edge.tasks.cyclone import layout, quality
 from kanfif_edge.tasks.cyclone.ranges import POSSIBLE_KELVIN
-from kanfif_edge.tasks.onboard.bulletins import Bulletin, Bulletins, is_southern_code, read_bulletins
+from kanfif_edge.tasks.onboard.bulletins import Bulletin, Bulletins, hemisphere_of, read_bulletins
 from kanfif_edge.tasks.onboard.frames import (
     HDF5_SUFFIXES,
     TABLE,
@@ -36,7 +36,7 @@ from kanfif_edge.tasks.times import format_time
 
 log = logging.getLogger(__name__)
 
-ESTIMATED, NO_BULLETIN = "estimated_calibration", "no_bulletin"
+ESTIMATED, NO_BULLETIN, UNPLACED = "estimated_calibration", "no_bulletin", "hemisphere_assumed"
 WINDS = ("wind_kt", "wind_low_kt", "wind_high_kt")
 PLACING = ("lat", "lon", "eye", "bulletin_age_hours")  # what a result from a scan holds as well
 # The network's outputs are near -1..1. Each one's middle and unit:
@@ -49,7 +49,7 @@ SCALES = {
 MIDDLE_K, HALF_RANGE_K = 237.5, 62.5  # likewise for pixels, with cold cloud positive
 
 _MOST_MISSING = 0.25
-_SOUTH = -15.0  # stands for a latitude of which only the sign is known
+_TROPICS = 15.0  # stands for a latitude of which only the sign is known
 _OUT_OF_RANGE = "wind_out_of_range"
 
 GreySource = Tuple[float, float, float, int]  # width in degrees, kelvin of black and white, width in pixels
@@ -243,7 +243,8 @@ def latitudes(frames: Sequence[Frame], known: Sequence[Sequence[Bulletin]] = ())
 
     That is its own latitude, or else its latest bulletin's, its storm's last, or its storm's basin.
     """
-    lats, latest = [], {storm: _SOUTH for storm in {each.storm for each in frames} if is_southern_code(storm)}
+    signs = {storm: hemisphere_of(storm) for storm in {each.storm for each in frames}}
+    lats, latest = [], {storm: sign * _TROPICS for storm, sign in signs.items() if sign}
     for frame, bulletins in zip(frames, known or repeat(())):
         said = (frame.lat, *(each.lat for each in reversed(bulletins)))
         lat = next((each for each in said if each is not None), latest.get(frame.storm))
@@ -284,5 +285,6 @@ class FrameRun:
         result, self._memory = self._task.follow(self._memory, frame.time, alone, known)
         flags = tuple(flag for flag in result.flags[0] if flag != ESTIMATED or at not in self._familiar)
         is_unaided = self._has_bulletins and not any(each.wind_kt for each in known)
-        result.flags[0] = flags + (NO_BULLETIN,) * is_unaided
+        is_unplaced = self.lats[at] is None and at not in self._familiar
+        result.flags[0] = flags + (NO_BULLETIN,) * is_unaided + (UNPLACED,) * is_unplaced
         return result

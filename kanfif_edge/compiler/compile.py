@@ -24,11 +24,12 @@ from kanfif_edge.compiler.forms import Plan, default_plan, other_plans
 from kanfif_edge.compiler.lowering import lower
 from kanfif_edge.compiler.npu_graph import Proved, lower_for_npu, prove, require_clean_lint, tensor_sizes
 from kanfif_edge.compiler.options import Options
+from kanfif_edge.compiler.passes import RESPANNING
 from kanfif_edge.compiler.passes.fp16 import LARGEST
 from kanfif_edge.compiler.precision import Precision
 from kanfif_edge.compiler.probes import Probes
 from kanfif_edge.compiler.proof import SAMPLES_ALONE, Agreements, Fp32Proof
-from kanfif_edge.compiler.rewrites.target import CPU
+from kanfif_edge.compiler.rewrites.target import CPU, Target
 from kanfif_edge.compiler.samples import Samples, decoded
 from kanfif_edge.compiler.stages import record_stages
 from kanfif_edge.compiler.tolerance import Tolerances, column_tolerances, fixed_tolerances, recorded
@@ -45,6 +46,7 @@ log = logging.getLogger(__name__)
 
 _TOOLS = ("kanfif-edge", "torch", "onnx", "onnx-ir", "onnxscript", "onnxruntime", "numpy")
 _CACHE_BYTES = 1 << 20
+_RESPANNED_SHARE = 0.2  # of the tolerance
 _PROBED_VALUES = 30_000_000  # that a level's probes may compute
 
 
@@ -143,7 +145,7 @@ def _tolerances_and_probes(
 
 
 def _cpu_graph(
-    trained: TrainedModel, examples: Samples, allowed: Allowed, sizes: Sequence[int]
+    trained: TrainedModel, examples: Samples, allowed: Allowed, sizes: Sequence[int], target: Target = CPU
 ) -> tuple[bytes, int, Agreements]:
     """The proved graph, the samples to run at a time, and its errors. `sizes` are one sample's tensors'."""
     proof = Fp32Proof(trained, examples)
@@ -151,13 +153,18 @@ def _cpu_graph(
     largest = 4 * max([1, *sizes])
     batch = max(1, _CACHE_BYTES // largest, min(4, 4 * _CACHE_BYTES // largest))
     try:
-        graph = lower(trained, CPU, examples.feeds, None, proof.note)
+        graph = lower(trained, target, examples.feeds, None, proof.note)
     except InputError:  # code such as len(x) ties a graph to one batch size
-        graph, batch = lower(trained, CPU, examples.feeds, 1, proof.note), 1
+        graph, batch = lower(trained, target, examples.feeds, 1, proof.note), 1
     content = _serialise(graph)
     session = open_session(content, 1)
+    runner = OnnxRunner(session, "cpu", batch, False)
+    # Only the examples show whether a basis's input stays so small that other polynomials would cancel.
+    with_margin = {name: each * _RESPANNED_SHARE for name, each in allowed.items()}
+    if proof.has_stage(f"the pass {RESPANNING}") and not proof.holds(runner, with_margin):
+        return _cpu_graph(trained, examples, allowed, sizes, target._replace(respanned=False))
     alone = Fp32Proof(trained, examples[:SAMPLES_ALONE])
-    agreements = proof.require(OnnxRunner(session, "cpu", batch, False), allowed, "the CPU's graph")
+    agreements = proof.require(runner, allowed, "the CPU's graph")
     alone.require(OnnxRunner(session, "cpu", 1, False), allowed, "the CPU's graph on one sample")
     return content, batch, agreements
 

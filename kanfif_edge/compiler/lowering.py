@@ -10,7 +10,7 @@ import onnx_ir as ir
 from torch import nn
 
 from kanfif_edge.compiler.export import export
-from kanfif_edge.compiler.passes import CPU_PASSES, NPU_PASSES, OPTIMISATIONS
+from kanfif_edge.compiler.passes import CPU_PASSES, NPU_PASSES, OPTIMISATIONS, RESPANNING
 from kanfif_edge.compiler.passes.editing import DECLINED
 from kanfif_edge.compiler.rewrites import rewrite
 from kanfif_edge.compiler.rewrites.target import Target
@@ -44,7 +44,7 @@ def lower(
     check("the export", graph)
     said = _said.setdefault(trained.module, set())
     for name, run in (NPU_PASSES if target.npu else CPU_PASSES).items():
-        if name in OPTIMISATIONS and not target.rewritten:
+        if (name in OPTIMISATIONS and not target.rewritten) or (name == RESPANNING and not target.respanned):
             continue
         before, graph = graph, run(graph)
         for node in graph.graph:

@@ -51,6 +51,12 @@ class Fp32Proof:
         """Keeps a stage's graph. A fault lasts to the last stage, so the others are run only to find it."""
         self._stages.append((stage, graph.clone()))
 
+    def has_stage(self, stage: str) -> bool:
+        return stage in dict(self._stages)
+
+    def holds(self, runner: Runner, allowed: Allowed) -> bool:
+        return not describe_miss(self._measure(runner.run(self._examples.feeds), allowed))
+
     def require(self, runner: Runner, allowed: Allowed, label: str) -> Agreements:
         """The errors of the finished graph, which `label` names. Raises CheckError if they are too large."""
         agreements = self._measure(runner.run(self._examples.feeds), allowed)

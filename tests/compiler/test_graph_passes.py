@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy.interpolate import BSpline
 from torch.nn import functional
 
+import kanfif_edge
 from kanfif_edge.ascend.chips import find_chip
 from kanfif_edge.compiler import lowering
 from kanfif_edge.compiler.lint import lint
@@ -195,6 +196,18 @@ def test_a_polynomial_basis_takes_one_multiplication_a_degree(seed, lowered):
     np.testing.assert_allclose(run_graph(graph, x), expected, atol=1e-5 * np.abs(expected).max())
 
 
+def test_a_basis_that_would_cancel_on_its_own_inputs_is_kept(tmp_path):
+    def function(x):
+        small = (x / 30).tanh()
+        return torch.cat([small**power for power in range(1, 7)], 1) @ weight
+
+    weight = torch.tensor(reals(18, 2)) * 15.0 ** torch.arange(1, 7).repeat_interleave(3)[:, None]
+    x = torch.tensor(reals(64, 3))
+    path = save_onnx(Calls(function), x, tmp_path / "f.onnx")
+    with kanfif_edge.load(kanfif_edge.convert(path, tmp_path / "b", example_inputs={"x": x}), "cpu") as model:
+        np.testing.assert_allclose(*model.predict(x=x).values(), function(x), 1e-5, 1e-5)
+
+
 def shifted_chebyshev(x):
     terms = [torch.ones_like(x), 2 * x - 1]
     while len(terms) < 10:
@@ -218,10 +231,12 @@ def powers(x, axis=-1):
         lambda x: x[:, None].expand(-1, 5, -1) * x[..., None, :].expand(-1, 5, 3) + W[:, 0].T.expand(1, 5, 3),
         lambda x: shifted_chebyshev(x.sigmoid()).flatten(1) @ W.view(30, 1),
         lambda x: powers(x.view(-1, 3, 1) * W[:, 0], 1),
+        lambda x: torch.stack([x.tanh() ** 0, x.tanh() ** 0 * 2], -1).flatten(1) @ W[..., 0].reshape(6, 1),
+        lambda x: powers(x.view(-1, 1).tanh()).view(-1, 15) @ W.view(15, 2),
     ],
     ids=[
         "unbounded", "two sources", "scaled", "not summed", "regrouped", "rational", "expanded", "cancelling",
-        "stacked",
+        "stacked", "constant", "folded into the batch",
     ],
 )  # fmt: skip
 def test_what_only_resembles_a_basis_keeps_its_values(function, lowered):

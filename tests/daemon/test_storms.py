@@ -137,6 +137,18 @@ def test_a_result_whose_image_is_gone_is_flagged_until_it_is_sent_again(daemon, 
     assert marked(daemon, "GONE", "history_revised") == []
 
 
+def test_files_that_come_again_push_none_out_of_recent(start_daemon, tmp_path):
+    daemon = start_daemon(config={"storage.quota_mb": 60})
+    files = [observe(tmp_path, "AGAIN", 3 * step) for step in range(20)]
+    daemon.deliver(files)
+    daemon.wait_for_empty_inbox()
+    kept = set((daemon.state / "recent").iterdir())
+    assert 10 < len(kept) < 18
+    daemon.deliver(files[-8:])
+    daemon.wait_for_empty_inbox()
+    assert len(kept & set((daemon.state / "recent").iterdir())) >= len(kept) - 1  # the journal has grown
+
+
 def test_a_quarantined_files_track_gives_way_to_the_right_one(daemon, cyclone_bundle, tmp_path):
     files = write_storm(tmp_path / "right", "TYPO", 4)
     track = (*parse_name(files[1].name).track[:4], 899)

@@ -36,7 +36,7 @@ def flags_of(image):
 def test_what_holds_no_picture_is_refused_unless_it_is_a_stored_reference(image, cause):
     with pytest.raises(InputError, match=f"no picture.*{cause}"):
         flags_of(image)
-    assert np.allclose(TASK.feeds({"track": TRACK, "image": image[None]})[1], image)
+    assert np.allclose(TASK.feeds({"track": np.flip(TRACK, 1), "image": image[None]})[1], image)
 
 
 @pytest.mark.parametrize("fill", [0, 0.4, 1])

@@ -119,6 +119,17 @@ def test_a_chunk_of_another_size_is_refused(scene, change, cut):
     assert "KDP does not end where it should" in reason_against(scene)
 
 
+@pytest.mark.parametrize("written", [None, 9.969209968386869e36], ids=["unwritten", "netCDF's own fill"])
+def test_gates_with_no_value_are_missing(scene, written):
+    with h5py.File(scene, "a") as file:
+        del file["VEL"]
+        packing = {"chunks": (1, 120, 240, 2), "shuffle": True, "compression": 1, "fillvalue": -999}
+        file.create_dataset("VEL", (4, 120, 240, 2), "f4", **packing).attrs["_FillValue"] = np.float32(-999)
+        if written:
+            file["VEL"][3] = written
+    assert TASK.encode(entry(scene).read())[1] == [("no_VEL",)]
+
+
 def test_without_an_ef_number_the_last_frame_gives_the_label(scene):
     with h5py.File(scene, "a") as file:
         del file.attrs["ef_number"]

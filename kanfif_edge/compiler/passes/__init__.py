@@ -34,10 +34,11 @@ _FOR_EVERY_TARGET: Passes = {
 }
 _LAYOUT: Passes = {"rows": stack_in_rows, "views": merge_views}
 OPTIMISATIONS = ("chebyshev", "cox-de-boor", "rows", "views")  # a baseline goes without
+RESPANNING = "polynomials"
 CPU_PASSES: Passes = {
     **_FOR_EVERY_TARGET,
     "sizes": settle_sizes,
-    "polynomials": respan_polynomials,
+    RESPANNING: respan_polynomials,
     "expansions": skip_expansions,
     **_LAYOUT,
     "quicker": use_quicker_operators,

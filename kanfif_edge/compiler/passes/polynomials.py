@@ -27,7 +27,7 @@ from kanfif_edge.compiler.passes.editing import (
     operand,
     unviewed,
 )
-from kanfif_edge.compiler.tensors import dimensions, operands
+from kanfif_edge.compiler.tensors import dimensions, element_count, operands
 
 _HIGHEST_DEGREE = 16
 _HIGHEST_PLAIN_DEGREE = 4  # past it, powers cancel, so each square is centred as Chebyshev's are
@@ -67,7 +67,7 @@ def _product(terms_of: Callable[[Any], _Terms], node: ir.Node, emit: Emitter) ->
         return None
     (x,), degree = sources, max(term.polynomial.degree() for term in terms)
     order = _order(stack, moves, axis, len(terms))
-    if order is None or degree > len(terms) or any(_count(part) != _count(x) for part in operands(stack)):
+    if order is None or not 0 < degree <= len(terms) or _count(operand(stack)) != _count(x):
         return None
 
     column = [*sizes[:axis], len(order) // len(terms), *sizes[axis + 1 :]]
@@ -159,6 +159,8 @@ def _order(stack: ir.Node, moves: list[ir.Node], axis: int, count: int) -> np.nd
         list(np.arange(count * math.prod(part), dtype=np.int32).reshape(-1, *part)), attribute(stack, "axis")
     )
     for move, shape in zip(moves, shapes[1:]):
+        if labels.size % (element_count(shape[1:]) or 1):  # an axis comes out of the batch's
+            return None
         is_turn = move.op_type == "Transpose"
         labels = labels.transpose(attribute(move, "perm")) if is_turn else labels.reshape(-1, *shape[1:])
     if labels.shape[axis] % count:

@@ -10,6 +10,7 @@ from kanfif_edge.compiler.probing import probe
 from kanfif_edge.compiler.tensors import BATCH_AXIS, dimensions, operands
 
 _FEW, _MORE = 2, 5  # batch sizes
+_SMALL = 4096  # elements
 _SETTLED = re.compile(rf"(\d+\*)?{BATCH_AXIS}")
 _RECURRENT, _STATES = ("LSTM", "GRU", "RNN"), slice(5, 7)
 _BROADCASTING = ("Add", "Sub", "Mul", "Div")
@@ -23,7 +24,12 @@ def settle_sizes(model: ir.Model) -> ir.Model:
     if all(_is_settled(value) for node in model.graph for value in node.outputs if value.uses()):
         return model
     model = model.clone()
-    few, more = probe(model, _FEW), probe(model, _MORE)
+    try:
+        few, more = probe(model, _FEW), probe(model, _MORE)
+    except Exception:  # zeros may be no valid input, and onnxruntime's errors share no narrower base
+        return model
+    # A constant that the graph expands is not stored at that size.
+    largest = max([_SMALL, *(few.fixed[each].size for each in model.graph.initializers.values())])
     for node in list(model.graph):
         # A recurrent operator starts from zero unless it is given a state.
         for index, state in list(enumerate(node.inputs))[_STATES] if node.op_type in _RECURRENT else ():
@@ -33,9 +39,11 @@ def settle_sizes(model: ir.Model) -> ir.Model:
         emit = Emitter(node, tag="settled_")
         for value in (each for each in node.outputs if each in few.shapes and not each.is_graph_output()):
             value.shape = ir.Shape(map(_size, few.shapes[value], more.shapes[value]))
-            is_same = value in few.fixed and np.array_equal(few.fixed[value], more.fixed[value])
-            if is_same and any(user.outputs[0] not in few.fixed for user in value.consumers()):
-                value.replace_all_uses_with(emit.constant(few.fixed[value]))
+            array = few.fixed.get(value)
+            if array is None or array.size > largest or not np.array_equal(array, more.fixed[value]):
+                continue
+            if any(user.outputs[0] not in few.fixed for user in value.consumers()):
+                value.replace_all_uses_with(emit.constant(array))
     return tidy(model)
 
 

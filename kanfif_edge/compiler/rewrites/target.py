@@ -12,6 +12,7 @@ class Target(NamedTuple):
     splines: SplineForm | None = None  # by default, the cheapest that is well conditioned
     fused: bool = True  # False keeps KAN-FIF's branches in operators of their own
     rewritten: bool = True  # False for the model as it was written, which is a baseline
+    respanned: bool = True  # False keeps a polynomial basis as it was written
 
 
 CPU = Target(npu=False)

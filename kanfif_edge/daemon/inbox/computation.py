@@ -8,6 +8,8 @@ from kanfif_edge.runtime.known_answers import require_close
 from kanfif_edge.runtime.tickets import Ticket
 from kanfif_edge.tasks.base import Prediction
 
+_MOST_UNSENT_BYTES = 8 << 20
+
 
 class Computation:
     """Each sample goes twice, in separate calls, and a known answer follows the last.
@@ -21,7 +23,10 @@ class Computation:
 
     def send_if_full(self) -> None:
         """Call it only between files, when nothing in the transaction will be taken back."""
-        if sum(len(each.flags) for each in self.transaction.unsent) >= self.loaded.model.queue.batch:
+        unsent = self.transaction.unsent
+        samples = sum(len(each.flags) for each in unsent)
+        size = sum(feed.nbytes for each in unsent for feed in each.feeds)
+        if samples >= self.loaded.model.queue.batch or size > _MOST_UNSENT_BYTES:
             self._send()
 
     def predictions(self) -> list[Prediction]:

@@ -22,11 +22,12 @@ class Filing:
         return arrival.path.parent == self._quota.waiting.folder
 
     def make_room(self, fates: Mapping[Arrival, Fate]) -> None:
-        """Empties recent/ for the files bound there. Removals are slow, and the worker is busy meanwhile."""
-        limit = self._quota.recent_limit
-        sizes = [arrival.size for arrival, fate in fates.items() if fate.kept and not fate.held]
+        """Trims recent/ for the files bound there. Removals are slow, so best while the worker is busy."""
+        recent, limit = self._quota.recent, self._quota.recent_limit
+        coming = {fate.kept: arrival.size for arrival, fate in fates.items() if fate.kept and not fate.held}
+        size = sum(size for name, size in coming.items() if name not in recent.sizes and size <= limit)
         with suppress(OSError):
-            self._quota.recent.trim(limit - sum(size for size in sizes if size <= limit))
+            recent.trim(limit - size)
 
     def carry_out(self, arrival: Arrival, fate: Fate) -> bool:
         """Moves or removes the file as `fate` says, and tells whether it has left its folder."""
@@ -63,8 +64,8 @@ class Filing:
             quota.waiting.move_in(arrival.path, fate.held)
         else:
             if fate.kept and arrival.size <= quota.recent_limit:
+                self.make_room({arrival: fate})
                 with suppress(OSError):
-                    quota.recent.trim(quota.recent_limit - arrival.size)
                     return quota.recent.move_in(arrival.path, fate.kept)
             remove(arrival.path)
         return None

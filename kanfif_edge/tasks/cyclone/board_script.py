@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping, Sequence
+from typing import Any, Sequence
 
 import numpy as np
 
@@ -31,8 +31,8 @@ class BoardScriptTask(CycloneTask):
     def settings(self) -> dict[str, Any]:
         return {**super().settings(), "board_script": True}
 
-    def scale(self, inputs: Mapping[str, Any]) -> tuple[list[np.ndarray], Flags]:
-        ((track, image), flags), (gain, shift) = super().scale(inputs), self.track_to_model
+    def _scaled(self, track: np.ndarray, image: np.ndarray) -> tuple[list[np.ndarray], Flags]:
+        ((track, image), flags), (gain, shift) = super()._scaled(track, image), self.track_to_model
         return [(track - shift) / gain, image], flags
 
     def decode(self, outputs: Sequence[np.ndarray], flags: Flags) -> Prediction:

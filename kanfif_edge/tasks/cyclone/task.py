@@ -64,11 +64,17 @@ class CycloneTask(Task):
 
     def scale(self, inputs: Mapping[str, Any]) -> tuple[list[np.ndarray], Flags]:
         track, image = self.checked(inputs)
-        flags: Flags = [()] * len(track)
-        feeds = [self._scaler.track(track, flags), self._scaler.image(image, flags)]
+        feeds, flags = self._scaled(track, image)
         for sample, rows in enumerate(track.tolist()):
             flags[sample] += judge_track(rows, sample_name("track", sample, flags))
         return feeds, flags
+
+    def feeds(self, inputs: Mapping[str, Any]) -> list[np.ndarray]:
+        return self._scaled(*self.checked(inputs))[0]
+
+    def _scaled(self, track: np.ndarray, image: np.ndarray) -> tuple[list[np.ndarray], Flags]:
+        flags: Flags = [()] * len(track)
+        return [self._scaler.track(track, flags), self._scaler.image(image, flags)], flags
 
     def judge(self, feeds: Sequence[np.ndarray], flags: Flags) -> Flags:
         return [

@@ -155,9 +155,10 @@ def _last_frame(variable: Any) -> np.ndarray:
     if not is_as_tornets or variable.id.get_type() != h5t.py_create(dtype):
         return variable[-1]
     last = len(variable) - 1
-    skipped_filters, packed = variable.id.read_direct_chunk((last - last % chunk[0], 0, 0, 0))
-    if skipped_filters:
+    stored = variable.id.get_chunk_info_by_coord((last - last % chunk[0], 0, 0, 0))
+    if stored.byte_offset is None or stored.filter_mask:  # never written, or left unpacked
         return variable[-1]
+    _, packed = variable.id.read_direct_chunk(stored.chunk_offset)
     inflater, size = zlib_ng.decompressobj(), dtype.itemsize * int(np.prod(chunk))
     shuffled = np.frombuffer(inflater.decompress(packed, size + 1), np.uint8)
     if not inflater.eof or len(shuffled) != size:
@@ -169,7 +170,8 @@ def _last_frame(variable: Any) -> np.ndarray:
 def _physical(variable: Any) -> np.ndarray:
     stored, named = _last_frame(variable), set(variable.attrs)
     fills = {_attribute(variable, name, None) for name in named & {"_FillValue", "missing_value"}}
-    if fills == {FILL} and not named & {"scale_factor", "add_offset"}:  # as TorNet has it
+    is_as_tornets = fills == {FILL} and not named & {"scale_factor", "add_offset"}
+    if is_as_tornets and stored.max() < _DEFAULT_FILL:
         return stored
     values = stored * _attribute(variable, "scale_factor", 1.0) + _attribute(variable, "add_offset", 0.0)
     return np.where(np.isin(stored, [*fills, _DEFAULT_FILL]), FILL, values)

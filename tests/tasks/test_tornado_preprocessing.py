@@ -100,6 +100,12 @@ def test_unusable_frames_are_refused(frame, change, message):
         V2.encode({**frame, **change})
 
 
+def test_an_infinite_value_is_refused_even_where_there_is_no_echo(frame):
+    frame["DBZ"][0, 0, 0, 0], frame["ZDR"][0, 0, 0, 0] = -999, np.inf
+    with pytest.raises(InputError, match="ZDR holds infinite"):
+        V2.encode(frame)
+
+
 def test_a_boolean_mask_is_taken(frame):
     as_boolean = {**frame, "range_folded_mask": frame["range_folded_mask"] > 0}
     np.testing.assert_array_equal(radar(V2, as_boolean), radar(V2, frame))

@@ -38,8 +38,6 @@ def preprocess(frame: Mapping[str, np.ndarray], pipeline: Pipeline, out: np.ndar
     flags = [f"no_{name}" for name in ("DBZ", "VEL") if np.isnan(largest[name])]
     for index, (name, field) in enumerate(fields.items()):
         if largest[name] > CLIP:
-            if np.isinf(frame[name]).any():
-                raise InputError(f"{name} holds infinite values. Mark missing gates with NaN or {FILL:.0f}.")
             flags.append(f"{name}_clipped")
             np.clip(field, -CLIP, CLIP, out=field)
         planes = out[index * SWEEPS : (index + 1) * SWEEPS]
@@ -52,6 +50,8 @@ def preprocess(frame: Mapping[str, np.ndarray], pipeline: Pipeline, out: np.ndar
 
 
 def _scaled(name: str, values: np.ndarray) -> np.ndarray:
+    if np.isinf(values).any():
+        raise InputError(f"{name} holds infinite values. Mark missing gates with NaN or {FILL:.0f}.")
     low, high = SPANS[name]
     field = values.transpose(2, 0, 1).copy()
     np.putmask(field, field == FILL, np.nan)

@@ -48,7 +48,7 @@ def _openvino(path, threads=1):
 _PEERS = {"onnxruntime": _onnxruntime, "OpenVINO": _openvino}
 
 
-def _peers(model, inputs, path, module):
+def _peers(model, inputs, path, module, within_kt=0.001):
     """Each is given the inputs already scaled, and is first shown to give our wind."""
     feeds, flags = model.task.encode(inputs)
     peers = {f"Plain export, {name}": partial(opened(path), feeds) for name, opened in _PEERS.items()}
@@ -58,7 +58,7 @@ def _peers(model, inputs, path, module):
         theirs = model.task.decode(
             list(map(np.asarray, [outputs] if torch.is_tensor(outputs) else outputs)), flags
         )
-        np.testing.assert_allclose(model.predict(**inputs)["wind_kt"], theirs["wind_kt"], atol=0.005)
+        np.testing.assert_allclose(model.predict(**inputs)["wind_kt"], theirs["wind_kt"], atol=within_kt)
     return peers
 
 
@@ -103,7 +103,7 @@ def _onboard():
             "kanfif-edge, with its history": with_history,
             "The frame alone": partial(model.predict, **inputs),
         }
-        times = interleaved({**ours, **_peers(model, inputs, path, module)}, rounds=30)
+        times = interleaved({**ours, **_peers(model, inputs, path, module, within_kt=0.005)}, rounds=30)
     _show_times("kanfif-onboard, one frame, one thread", times)
 
 

@@ -65,11 +65,12 @@ def test_parallax_is_that_of_a_line_from_the_satellite_through_the_eye():
         lat, lon = np.radians([lat, lon])
         return km * np.array([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
 
-    for lat, lon in [(20, 125), (-15, 60), (35, 150), (-17, 179.9)]:
+    # The last is near the limb, where this sphere and the ellipsoid differ most.
+    for lat, lon, within_km in [(20, 125, 0.1), (-15, 60, 0.1), (35, 150, 0.1), (-17, 179.9, 0.2)]:
         north, east = parallax((lat, lon), 105)
         satellite = point(0, 105, 42164)
         top, seen = point(lat, lon, 6381) - satellite, point(lat + north, lon + east, 6371) - satellite
-        assert np.linalg.norm(np.cross(top, seen)) / np.linalg.norm(top) < 0.2  # km
+        assert np.linalg.norm(np.cross(top, seen)) / np.linalg.norm(top) < within_km
     assert zenith_angle((0, 105), 105) == 0 and zenith_angle((0, 186.3), 105) == pytest.approx(90, abs=0.01)
 
 

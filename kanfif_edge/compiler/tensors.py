@@ -22,6 +22,11 @@ def element_count(sizes: Dimensions) -> int | None:
     return None if None in sizes else math.prod(size or 0 for size in sizes)
 
 
+def broadcast_dimensions(value: ir.Value, rank: int) -> list[int | None]:
+    """With the leading axes of one that broadcasting to that rank adds."""
+    return [1] * (rank - len(dimensions(value))) + dimensions(value)
+
+
 def static_shape(value: ir.Value | None) -> list[int] | None:
     if value is None or value.shape is None:
         return None

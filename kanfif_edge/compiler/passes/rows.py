@@ -21,7 +21,7 @@ from kanfif_edge.compiler.passes.editing import (
     optional_constant,
     unviewed,
 )
-from kanfif_edge.compiler.tensors import dimensions, operands
+from kanfif_edge.compiler.tensors import broadcast_dimensions, dimensions, operands
 
 _ELEMENTWISE = {
     *("Abs", "Add", "Clip", "Cos", "Div", "Erf", "Exp", "HardSigmoid", "Max", "Min", "Mul", "Neg", "Pow"),
@@ -88,13 +88,9 @@ def _sum(node: ir.Node, emit: Emitter) -> ir.Value | None:
     return emit.reshaped(total, dimensions(node.outputs[0]))
 
 
-def _padded(value: ir.Value, rank: int) -> list[int | None]:
-    return [1] * (rank - len(dimensions(value))) + dimensions(value)
-
-
 def _is_source(value: ir.Value, order: list[int]) -> bool:
     """Whether its axes can be put in that order with no work at run time."""
-    sizes = _padded(value, len(order))
+    sizes = broadcast_dimensions(value, len(order))
     long = [axis for axis in order if sizes[axis] != 1]
     return constant_of(value) is not None or long == sorted(long)
 
@@ -128,7 +124,7 @@ def _in_order(basis: ir.Value, order: list[int], emit: Emitter) -> ir.Value:
 
     @cache
     def remade(value: ir.Value) -> ir.Value:
-        sizes, node = _padded(value, len(order)), value.producer()
+        sizes, node = broadcast_dimensions(value, len(order)), value.producer()
         if not dimensions(value):
             return value
         if constant_of(value) is not None:

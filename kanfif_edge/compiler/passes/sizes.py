@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from kanfif_edge.compiler.passes.editing import Emitter, apply_rules, made_by, operand, tidy
 from kanfif_edge.compiler.probing import probe
-from kanfif_edge.compiler.tensors import BATCH_AXIS, dimensions, operands
+from kanfif_edge.compiler.tensors import BATCH_AXIS, broadcast_dimensions, dimensions, operands
 
 _FEW, _MORE = 2, 5  # batch sizes
 _SMALL = 4096  # elements
@@ -70,7 +70,7 @@ def _broadcast(node: ir.Node, emit: Emitter) -> ir.Value | None:
     smaller = [operand(spread) if (spread := made_by(each, "Expand")) else each for each in given]
     if smaller == given or not sizes or sizes.count(None) > 1 or any(each.shape is None for each in smaller):
         return None
-    left, right = ([1] * (len(sizes) - len(dimensions(each))) + dimensions(each) for each in smaller)
+    left, right = (broadcast_dimensions(each, len(sizes)) for each in smaller)
     if max(len(dimensions(each)) for each in smaller) < len(sizes):
         return None
     covered = all(size in pair for size, *pair in zip(sizes, left, right))

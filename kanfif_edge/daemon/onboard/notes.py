@@ -47,7 +47,7 @@ def add_bulletins(transaction: Transaction, said: list[Bulletin]) -> int:
     news = [each for each in dict.fromkeys(reversed(said)) if each not in known][::-1]
     if news:
         _keep(transaction, (kept + news)[-MOST_BULLETINS:])
-        _look_back(transaction, Bulletins(kept), Bulletins(kept + news))
+        _look_back(transaction, kept, news)
     return len(news)
 
 
@@ -129,9 +129,13 @@ def _note_deleted(transaction: Transaction, scan: WaitingScan) -> None:
         transaction.on_commit.append(partial(_report_lost, scan.time, scan.name))
 
 
-def _look_back(transaction: Transaction, before: Bulletins, after: Bulletins) -> None:
+def _look_back(transaction: Transaction, kept: list[Bulletin], news: list[Bulletin]) -> None:
     """Reports the first deleted scan at whose time the new bulletins show another storm."""
-    for time, name in sorted(transaction.note(*DELETED, [])):
+    deleted = transaction.note(*DELETED, [])
+    if not deleted:
+        return
+    before, after = Bulletins(kept), Bulletins(kept + news)
+    for time, name in sorted(deleted):
         if len(active_storms(after, parse_time(time))) > len(active_storms(before, parse_time(time))):
             transaction.on_commit.append(partial(_report_lost, time, name))
             return
